@@ -2,7 +2,7 @@
 
 import torchvision.models as tv
 from timm.layers import BlurPool2d
-from timm.models import densenet, resnet, senet, vgg
+from timm.models import VisionTransformer, densenet, resnet, senet, vgg
 from torch import nn
 
 from tests.networks import CLASSES, seeded
@@ -86,3 +86,8 @@ VGGS = {
 
 def tiny(name, seed=0):
     return seeded((RESNETS | DENSENETS | VGGS)[name], seed).double()
+
+
+def tiny_vit(size=32, channels=3):
+    options = {"embed_dim": 16, "depth": 3, "num_heads": 2, "mlp_ratio": 1}
+    return seeded(lambda: VisionTransformer(size, 8, channels, CLASSES, **options)).double()

@@ -11,14 +11,17 @@ import crossgrad
 from crossgrad.attacks import Attacker, resolve_method
 from crossgrad.attacks.pool import Pool
 from crossgrad.attacks.registry import REGISTRY
+from tests.attacks.families import tiny_vit
 from tests.networks import CLASSES, pictures, seeded
 
 PRESETS = sorted(name for name, entry in REGISTRY.items() if entry.is_preset)
 UNTARGETED_ONLY = {"aoa", "damagenet"}
 LINF_ONLY = {"ai-fgtm", "ti-di-aitm", "ni-ti-di-aitm"}
+FOR_TRANSFORMERS = {"pna-patchout", "tgr"}
+SHORTENED = {"ops": "ops:neighbours=2,operators=2", "l2t": "l2t:copies=2"}
 EPS = 8 / 255
 
-pytestmark = pytest.mark.parametrize("name", PRESETS)
+pytestmark = pytest.mark.parametrize("name", [SHORTENED.get(name, name) for name in PRESETS])
 
 
 @functools.cache
@@ -32,19 +35,20 @@ def resnet(channels=3):
     return seeded(build).double()
 
 
-def case(count=3, shape=(3, 40, 64)):
-    """Images labelled as the model sees them, and a pool with every class."""
+def case(name, count=3, shape=(3, 40, 64)):
+    """A model, images labelled as it sees them, and a pool with every class."""
+    model = tiny_vit(shape[1:], shape[0]) if name in FOR_TRANSFORMERS else resnet(shape[0])
     images, _ = pictures(count, shape, dtype=torch.float64)
     pool = pictures(CLASSES, shape, seed=1, dtype=torch.float64)
-    return images, resnet(shape[0])(images).argmax(1), pool
+    return model, images, model(images).argmax(1), pool
 
 
 @pytest.mark.parametrize("shape", [(1, 128, 188), (3, 40, 64)])
 def test_shape_type_and_budget_are_kept(name, shape):
-    images, labels, pool = case(1, shape)
+    model, images, labels, pool = case(name, 1, shape)
     images = images.float()
     before = images.clone()
-    result = crossgrad.attack(resnet(shape[0]), images, labels, name, eps=EPS, steps=1, pool=pool)
+    result = crossgrad.attack(model, images, labels, name, eps=EPS, steps=1, pool=pool)
     assert (result.shape, result.dtype, result.requires_grad) == (images.shape, images.dtype, False)
     assert (result - images).abs().max() <= EPS + 1e-7
     assert result.min() >= 0 and result.max() <= 1
@@ -54,18 +58,18 @@ def test_shape_type_and_budget_are_kept(name, shape):
 
 
 def test_an_image_does_not_depend_on_its_batch(name):
-    images, labels, pool = case(2)
+    model, images, labels, pool = case(name, 2)
     options = {"method": name, "steps": 2, "pool": pool}
-    together = crossgrad.attack(resnet(), images, labels, batch_size=64, **options)
+    together = crossgrad.attack(model, images, labels, batch_size=64, **options)
     with torch.inference_mode():
-        alone = crossgrad.attack(resnet(), images[1:], labels[1:], batch_size=7, **options)
+        alone = crossgrad.attack(model, images[1:], labels[1:], batch_size=7, **options)
     torch.testing.assert_close(alone, together[1:])
 
 
 def test_counted_gradients_are_those_planned(name):
-    images, labels, pool = case(1)
+    model, images, labels, pool = case(name, 1)
     method = resolve_method(name, steps=2)
-    crafted = Attacker(resnet(), images).craft(
+    crafted = Attacker(model, images).craft(
         method, images, labels, None, Pool.of(*pool), seed=0, quantise=True
     )
     (counted,) = crafted.tally.gradients.tolist()
@@ -77,7 +81,7 @@ def test_counted_gradients_are_those_planned(name):
 
 @pytest.mark.parametrize("variant", ["targeted", "l2"])
 def test_an_ensemble_works_targeted_and_in_l2_or_is_refused(name, variant):
-    images, labels, pool = case(1)
+    model, images, labels, pool = case(name, 1)
     options, refused = {
         "targeted": ({"targets": (labels + 1) % CLASSES, "eps": EPS}, UNTARGETED_ONLY),
         "l2": ({"norm": "l2", "eps": 1.0}, LINF_ONLY),
@@ -85,9 +89,9 @@ def test_an_ensemble_works_targeted_and_in_l2_or_is_refused(name, variant):
     call = functools.partial(crossgrad.attack, method=name, steps=1, pool=pool, **options)
     if name in refused:
         with pytest.raises(crossgrad.InputError):
-            call([resnet(), resnet()], images, labels)
+            call([model, model], images, labels)
     else:
-        change = call([resnet(), resnet()], images, labels) - images
+        change = call([model, model], images, labels) - images
         assert change.norm(2 if variant == "l2" else torch.inf) <= options["eps"] + 1e-9
 
 
@@ -105,8 +109,8 @@ class HostReads(TorchFunctionMode):
 def test_the_loop_never_waits_for_the_device(name):
     if resolve_method(name).stages[0].driver:
         pytest.skip("a search stops on what it finds")
-    images, labels, pool = case(1, (3, 32, 32))
-    attacker, pool, counts = Attacker(resnet(), images), Pool.of(*pool), []
+    model, images, labels, pool = case(name, 1, (3, 32, 32))
+    attacker, pool, counts = Attacker(model, images), Pool.of(*pool), []
     for steps in (1, 1, 2):
         with HostReads() as reads:
             method = resolve_method(name, steps=steps)

@@ -51,7 +51,9 @@ SETTINGS = {
 }
 
 
-def compare(spec, equations, *, steps=3, targeted=False, members=1, norm="linf", eps=8 / 255):
+def compare(
+    spec, equations, *, steps=3, targeted=False, members=1, norm="linf", eps=8 / 255, within=1e-9
+):
     models = [small_cnn(seed=seed).double() for seed in range(members)]
     images, labels = pictures(2, dtype=torch.float64)
     targets = (labels + 2) % CLASSES if targeted else None
@@ -63,7 +65,7 @@ def compare(spec, equations, *, steps=3, targeted=False, members=1, norm="linf",
             models, images[index], label, eps=eps, steps=steps, targeted=targeted, norm=norm
         )
         torch.testing.assert_close(
-            ours[index], equations(naive, images, index)[0], atol=1e-9, rtol=0
+            ours[index], equations(naive, images, index)[0], atol=within, rtol=0
         )
 
 

@@ -85,6 +85,7 @@ class Attacker:
         self._memory = memory or memory_for_a_pass(self._example.device)
         self._preparer = Preparer(self._models, self._example, precision, compile)
         self._engines: dict[object, Engine] = {}
+        self._tried: list[Stage] = []
 
     def attack(
         self,
@@ -145,8 +146,10 @@ class Attacker:
             for part in stage.parts:
                 part.check(labels, targets, pool)
             self._preparer.surrogate(stage)
-            if any(map(stage.objective.layers_of, self._models)):
+            needs_trial = stage.mixer or any(map(stage.layers_of, self._models))
+            if needs_trial and stage not in self._tried:
                 self._try_layers(stage, method)
+                self._tried.append(stage)
 
     def describe(self, stage: Stage) -> dict[str, Any]:
         """Every setting of a checked stage, with what an ensemble's members differ in listed."""
@@ -201,6 +204,7 @@ class Attacker:
                     targets=None if targets is None else targets.to(device, copy=True),
                     budget=method.budget,
                     steps=stage.steps,
+                    step_size=stage.step_size,
                     draws=draws.child("stage", index),
                     pool=pool,
                     tally=tally,
@@ -222,7 +226,8 @@ class Attacker:
 
     def _try_layers(self, stage: Stage, method: Method) -> None:
         """One step on the example: only a pass shows whether a layer is reached."""
-        bare = replace(stage, estimators=(), views=(), steps=1)
+        objective = stage.objective.briefest()
+        bare = replace(stage, objective=objective, estimators=(), views=(), updates=(), steps=1)
         trial, label = replace(method, stages=(bare, bare)), torch.tensor([0])
         example = self._example
         pool = Pool.of(example, label)

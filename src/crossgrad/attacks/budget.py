@@ -9,16 +9,18 @@ from torch import Tensor
 from crossgrad.draws import Draws
 from crossgrad.limits import LEVELS, Norm, whole_levels
 
-_IMAGE = (1, 2, 3)
+
+def _within_row(images: Tensor) -> tuple[int, ...]:
+    return tuple(range(1, images.dim()))
 
 
 def l2_norm(images: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(images, dim=_IMAGE, keepdim=True)
+    return torch.linalg.vector_norm(images, dim=_within_row(images), keepdim=True)
 
 
 def mean_normalised(images: Tensor) -> Tensor:
     """Each image over its mean magnitude. Zero stays zero."""
-    scale = images.abs().mean(_IMAGE, keepdim=True)
+    scale = images.abs().mean(_within_row(images), keepdim=True)
     return images / scale.masked_fill(scale == 0, 1)
 
 

@@ -6,12 +6,12 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from torch import Tensor
 
 from crossgrad.attacks.engine import Engine
-from crossgrad.attacks.job import Gradients, Job, Loss, Probe, Rows, State
+from crossgrad.attacks.job import Gradients, Job, Loss, Mixing, Probe, Rows, State
 from crossgrad.attacks.pool import Pool
 from crossgrad.limits import Norm
 from crossgrad.models.classifier import Classifier
@@ -28,6 +28,10 @@ class Part(Settings):
 
     def check(self, labels: Tensor, targets: Tensor | None, pool: Pool) -> None:
         """Refuse, before any work, a task that the part cannot do."""
+
+    def layers_of(self, model: Classifier) -> tuple[str, ...]:
+        """The layers whose outputs it reads. Refuses a model that it cannot use."""
+        return ()
 
     def choices(self, model: Classifier) -> dict[str, object]:
         """What the settings that depend on the model come to, for the record."""
@@ -48,9 +52,14 @@ class Objective(Part):
     passes: ClassVar[int] = 1
     """Gradient evaluations that one row costs."""
 
-    def layers_of(self, model: Classifier) -> tuple[str, ...]:
-        """The layers whose outputs it reads. Refuses a model that it cannot use."""
-        return ()
+    @property
+    def setup(self) -> int:
+        """Gradient evaluations that `bind` spends on each image."""
+        return 0
+
+    def briefest(self) -> Self:
+        """The same objective with the least setup, for a trial of its layers."""
+        return self
 
     @abstractmethod
     def bind(self, job: Job, engine: Engine) -> Loss:
@@ -102,6 +111,14 @@ class View(Part):
         """Transform `rows.pixels`, taking any randomness from `rows.draws`."""
 
 
+class Mixer(Part):
+    """Blends other features into the outputs of inner layers, during the forward pass."""
+
+    @abstractmethod
+    def bind(self, job: Job, engine: Engine) -> Mixing:
+        """Do the work that is needed once per image, and return the context for a pass."""
+
+
 class BackwardRule(Part):
     """Changes a surrogate's backward pass and leaves its outputs."""
 
@@ -118,6 +135,7 @@ class Phase(IntEnum):
     SHAPE = 2
     SCHEDULE = 3
     LOOK_AHEAD = 4
+    WARM_UP = 5
 
 
 @dataclass(frozen=True)
@@ -126,6 +144,7 @@ class Step:
 
     job: Job
     index: int
+    """Negative during a warm-up."""
     iterate: Tensor
 
 
@@ -144,6 +163,10 @@ class Update(Part):
     def stretch(self, index: int, steps: int) -> float:
         """The factor on the size of one step."""
         return 1.0
+
+    def warm_up(self) -> tuple[float, ...]:
+        """The factors on steps that come first and are then undone, leaving only state."""
+        return ()
 
 
 class Driver(Part):

@@ -58,11 +58,14 @@ class Engine:
         self, value: Callable[[Rows], Tensor], rows: Rows, tally: Tally, passes: int = 1
     ) -> Tensor:
         """The gradient of each row's value in that row's pixels, counted as `passes`."""
-        gradients = self.map(lambda part: _input_gradient(value, part), rows)
+        gradients = self.map(lambda part: _input_gradient(value, part, tally), rows)
+        self.count(rows, tally, passes)
+        return gradients
+
+    def count(self, rows: Rows, tally: Tally, passes: int) -> None:
         tally.gradients.index_add_(0, rows.image, torch.full_like(rows.image, passes))
         if self.on_rows:
             self.on_rows(passes * len(rows))
-        return gradients
 
     def map(self, compute: Callable[[Rows], Tensor], rows: Rows) -> Tensor:
         """Apply any per-row computation in micro-batches of even size."""
@@ -85,9 +88,11 @@ class Engine:
         return results[0] if len(results) == 1 else torch.cat(results)
 
 
-def _input_gradient(value: Callable[[Rows], Tensor], rows: Rows) -> Tensor:
+def _input_gradient(value: Callable[[Rows], Tensor], rows: Rows, tally: Tally) -> Tensor:
     with torch.enable_grad():
         pixels = rows.pixels.detach().requires_grad_()
+        values = value(replace(rows, pixels=pixels))
         # A sum, not a mean: a row's gradient must not depend on the size of its batch.
-        total = value(replace(rows, pixels=pixels)).sum()
-        return torch.autograd.grad(total, pixels, materialize_grads=True)[0].contiguous()
+        (gradient,) = torch.autograd.grad(values.sum(), pixels, materialize_grads=True)
+    tally.objective.index_add_(0, rows.image, values.detach().to(tally.objective))
+    return gradient.contiguous()

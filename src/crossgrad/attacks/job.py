@@ -1,6 +1,7 @@
 """What the parts of a method are given to work on."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -20,11 +21,13 @@ class Tally:
     gradients: Tensor
     had_signal: Tensor
     non_finite: Tensor
+    objective: Tensor
+    """The objective's values, summed over the gradients since a part last zeroed this."""
 
     @classmethod
     def blank(cls, images: Tensor) -> Self:
         zeros = torch.zeros(len(images), dtype=torch.int64, device=images.device)
-        return cls(zeros, zeros.bool(), zeros.bool())
+        return cls(zeros, zeros.bool(), zeros.bool(), zeros.to(images.dtype))
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Job:
     targets: Tensor | None
     budget: Budget
     steps: int
+    step_size: float
     draws: Draws
     pool: Pool
     tally: Tally
@@ -59,6 +63,8 @@ class Probe:
     draws: Draws
     iterate: Tensor
     """The current adversarial images. Differs from `pixels` under a look-ahead."""
+    member: int | None = None
+    """The one member of the ensemble that is asked, if not all."""
 
     def moved(self, pixels: Tensor, sample: int) -> Self:
         """Another point, with its own draws for the views."""
@@ -80,6 +86,12 @@ class Rows:
     copy: Tensor
     """Which of a view's copies each row is."""
     draws: Draws
+
+    @classmethod
+    def of(cls, pixels: Tensor, draws: Draws) -> Self:
+        """One row for each image of a job."""
+        index = torch.arange(len(pixels), device=pixels.device)
+        return cls(pixels, index, torch.zeros_like(index), draws)
 
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> Self:
@@ -105,3 +117,6 @@ Gradients = Callable[[Iterable[Probe]], Iterator[Tensor]]
 
 Loss = Callable[[Sequence[Tensor], Rows], Tensor]
 """From each ensemble member's input to one value per row, which the attack raises."""
+
+Mixing = Callable[[Rows], AbstractContextManager[object]]
+"""The context in which these rows pass through the surrogate."""

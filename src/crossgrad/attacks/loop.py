@@ -1,15 +1,18 @@
 """The one loop: look ahead, estimate, update, project."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache
 
 import torch
 from torch import Tensor
 
 from crossgrad.attacks.contracts import Estimator, Phase, Step, Update
 from crossgrad.attacks.engine import Engine
-from crossgrad.attacks.job import Gradients, Job, Probe, Rows, State
+from crossgrad.attacks.job import Gradients, Job, Probe, Rows, State, Tally
 from crossgrad.attacks.method import Stage
 
 Watch = Callable[[Job, Tensor, Tensor], None]
@@ -23,13 +26,13 @@ def run_stage(stage: Stage, job: Job, engine: Engine, watch: Watch | None = None
     gradients = direction_finder(stage, job, engine)
     chain: list[tuple[Update, State]] = [(update, {}) for update in stage.updates]
     looks_ahead = any(update.phase == Phase.LOOK_AHEAD for update in stage.updates)
-    iterate = job.clean
+    start = job.clean
     if stage.random_start:
-        iterate = job.budget.random_start(job.clean, job.draws.child("start"))
+        start = job.budget.random_start(job.clean, job.draws.child("start"))
 
-    for index in range(stage.steps):
-        size = stage.step_size * math.prod(u.stretch(index, stage.steps) for u in stage.updates)
-        point = iterate
+    iterate = start
+    for index, size in _step_sizes(stage):
+        point = iterate = iterate if index else start
         for update, state in chain if looks_ahead else ():
             if (heading := update.heading(state)) is not None:
                 point = point + job.budget.per_pixel(size, point) * heading
@@ -41,14 +44,22 @@ def run_stage(stage: Stage, job: Job, engine: Engine, watch: Watch | None = None
             if update.phase < Phase.SHAPE:
                 accumulated = direction
         iterate = job.budget.project(iterate.add(direction, alpha=size), job.clean)
-        if watch:
+        if watch and index >= 0:
             watch(job, accumulated, iterate)
     return iterate
 
 
+def _step_sizes(stage: Stage) -> Iterator[tuple[int, float]]:
+    for index, factor in enumerate(stage.warm_up, -len(stage.warm_up)):
+        yield index, stage.step_size * factor
+    for index in range(stage.steps):
+        factor = math.prod(update.stretch(index, stage.steps) for update in stage.updates)
+        yield index, stage.step_size * factor
+
+
 def direction_finder(stage: Stage, job: Job, engine: Engine) -> Gradients:
     """The stage's estimators, nested around the gradient that flows through its views."""
-    gradients = _through_views(stage, job, engine)
+    gradients = _by_member(stage, job, engine)
     for estimator in reversed(stage.estimators):
         gradients = _estimated(estimator, gradients, job)
     return gradients
@@ -59,8 +70,31 @@ def _estimated(estimator: Estimator, inner: Gradients, job: Job) -> Gradients:
     return lambda probes: (estimator.estimate(probe, inner, job, state) for probe in probes)
 
 
+def _by_member(stage: Stage, job: Job, engine: Engine) -> Gradients:
+    whole = _through_views(stage, job, engine)
+    members = job.surrogate.members
+    if len(members) == 1:
+        return whole
+
+    @cache
+    def alone(member: int) -> Gradients:
+        own = replace(job, surrogate=replace(job.surrogate, members=(members[member],)))
+        if member == 0:
+            return _through_views(stage, own, engine)
+        # Gradients are counted for each surrogate, so the first member's count stands for all.
+        own = replace(own, tally=Tally.blank(job.clean))
+        return _through_views(stage, own, replace(engine, on_rows=None))
+
+    def gradients(probes: Iterable[Probe]) -> Iterator[Tensor]:
+        for member, group in itertools.groupby(probes, lambda probe: probe.member):
+            yield from (whole if member is None else alone(member))(group)
+
+    return gradients
+
+
 def _through_views(stage: Stage, job: Job, engine: Engine) -> Gradients:
     loss = stage.objective.bind(job, engine)
+    mixing = stage.mixer.bind(job, engine) if stage.mixer else nullcontext
     copies = math.prod(view.cost for view in stage.views)
     images = torch.arange(len(job.clean), device=job.clean.device)
 
@@ -78,7 +112,9 @@ def _through_views(stage: Stage, job: Job, engine: Engine) -> Gradients:
         return pixels
 
     def value(rows: Rows) -> Tensor:
-        return loss([viewed(rows, member) for member in range(len(job.surrogate.members))], rows)
+        inputs = [viewed(rows, member) for member in range(len(job.surrogate.members))]
+        with mixing(rows):
+            return loss(inputs, rows)
 
     def gradients(probes: Iterable[Probe]) -> Iterator[Tensor]:
         samples = (

@@ -12,6 +12,7 @@ from crossgrad.attacks.contracts import (
     BackwardRule,
     Driver,
     Estimator,
+    Mixer,
     Objective,
     Part,
     Phase,
@@ -37,6 +38,7 @@ from crossgrad.attacks.registry import REGISTRY
 from crossgrad.errors import InputError, unknown_name
 from crossgrad.grammar import Term, parse_terms
 from crossgrad.limits import DEFAULT_EPS, Norm, check_eps
+from crossgrad.models.classifier import Classifier
 from crossgrad.settings import Settings, build
 
 # Madry et al.'s rule, for L2 runs of methods whose paper fixes a step in grey levels.
@@ -61,13 +63,22 @@ class Stage:
     steps: int
     step_size: float
     random_start: bool
+    mixer: Mixer | None = None
     driver: Driver | None = None
 
     @property
     def parts(self) -> tuple[Part, ...]:
         if self.driver:
             return (self.driver,)
-        return (self.objective, *self.estimators, *self.views, *self.rules, *self.updates)
+        inside = (*filter(None, [self.mixer]), *self.rules)
+        return (self.objective, *self.estimators, *self.views, *inside, *self.updates)
+
+    @property
+    def warm_up(self) -> tuple[float, ...]:
+        return tuple(factor for update in self.updates for factor in update.warm_up())
+
+    def layers_of(self, model: Classifier) -> tuple[str, ...]:
+        return tuple(name for part in self.parts for name in part.layers_of(model))
 
     @property
     def rows_per_step(self) -> int:
@@ -75,11 +86,15 @@ class Stage:
         return points * math.prod(view.cost for view in self.views)
 
     @property
+    def gradients_per_step(self) -> int:
+        return self.rows_per_step * self.objective.passes
+
+    @property
     def gradients(self) -> int:
         """Per image and surrogate; for a driver, at most."""
         if self.driver:
             return self.driver.most_gradients(self.steps)
-        return self.steps * self.rows_per_step * self.objective.passes
+        return self.objective.setup + (len(self.warm_up) + self.steps) * self.gradients_per_step
 
     @property
     def is_random(self) -> bool:
@@ -204,6 +219,7 @@ def _resolve_stage(recipe: Recipe, budget: Budget, steps: int | None) -> Stage:
         steps=steps,
         step_size=recipe.step or _usual_step_size(recipe, budget, steps),
         random_start=recipe.random_start,
+        mixer=next(iter(recipe.select(Mixer)), None),
         driver=next(iter(recipe.select(Driver)), None),
     )
 
@@ -217,14 +233,14 @@ def _usual_steps(recipe: Recipe, budget: Budget) -> int:
 def _usual_step_size(recipe: Recipe, budget: Budget, steps: int) -> float:
     even = budget.eps / steps
     if recipe.schedule.least_step is None:
-        return even
+        return min(recipe.schedule.reach * even, budget.eps)
     wanted = recipe.schedule.least_step if budget.norm == "linf" else _L2_PATH_LENGTH * even
     return min(max(wanted, even), budget.eps)
 
 
 def _complete_chain(updates: tuple[Update, ...]) -> tuple[Update, ...]:
     phases = {update.phase for update in updates}
-    if Phase.LOOK_AHEAD in phases and Phase.ACCUMULATE not in phases:
+    if phases & {Phase.LOOK_AHEAD, Phase.WARM_UP} and Phase.ACCUMULATE not in phases:
         updates += (Momentum(),)
     if Phase.SHAPE not in phases:
         updates += (Sign(),)

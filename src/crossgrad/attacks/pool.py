@@ -45,16 +45,21 @@ class Pool:
             chosen.append(int(candidates[int(share * len(candidates))]))
         return self._fitted(chosen, like)
 
+    def sample(self, most: int, like: Tensor) -> Tensor:
+        """The same few images for every caller, in the size, type and device of `like`."""
+        return self._fitted(self._spread(most).tolist(), like)
+
+    def _spread(self, most: int) -> Tensor:
+        """From the lowest class to the highest, so that each class finds another."""
+        places = torch.linspace(0, len(self.labels) - 1, min(most, len(self.labels)))
+        return self.labels.argsort(stable=True)[places.round().long()]
+
     def _draw_other(self, classes: Tensor, draws: Draws, like: Tensor) -> Tensor:
         """Asked at every step, so it draws from a sample that stays on the device."""
         key = (like.shape[1:], like.dtype, like.device)
         if key not in self._resident:
-            count = min(
-                len(self.labels), _MOST_RESIDENT, max(_RESIDENT_VALUES // like[0].numel(), 2)
-            )
-            # From the lowest class to the highest, so that each class finds another.
-            spread = torch.linspace(0, len(self.labels) - 1, count).round().long()
-            chosen = self.labels.argsort(stable=True)[spread]
+            count = min(_MOST_RESIDENT, max(_RESIDENT_VALUES // like[0].numel(), 2))
+            chosen = self._spread(count)
             self._resident.clear()
             self._resident[key] = (
                 self.labels[chosen].to(like.device),

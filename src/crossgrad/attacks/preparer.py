@@ -43,10 +43,10 @@ class Preparer:
         return "fp32" if _needs_fp32(stage) else self._precision
 
     def surrogate(self, stage: Stage) -> Surrogate:
-        layers = tuple(stage.objective.layers_of(model) for model in self._models)
-        is_plain = not (stage.rules or any(layers) or _needs_fp32(stage))
+        layers = tuple(stage.layers_of(model) for model in self._models)
+        is_plain = not (stage.rules or stage.mixer or any(layers) or _needs_fp32(stage))
         skips = self._may_skip_tuning and is_plain and self._precision == "fp32"
-        key = (stage.rules, layers, _needs_fp32(stage), skips)
+        key = (stage.rules, layers, _needs_fp32(stage), is_plain, skips)
         if key not in self._kept:
             if len(self._kept) == _MOST_KEPT:
                 del self._kept[next(iter(self._kept))]

@@ -10,6 +10,7 @@ from crossgrad.attacks.contracts import (
     BackwardRule,
     Driver,
     Estimator,
+    Mixer,
     Objective,
     Part,
     Phase,
@@ -40,6 +41,8 @@ class Schedule:
     least_step: float | None = None
     """The paper's fixed step, raised to eps/steps if that is larger. None is eps/steps."""
     claim: Claim = Claim.USUAL
+    reach: float = 1
+    """Without a fixed step, the sum of all steps in units of eps."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,8 @@ def _slot(part: Part) -> tuple[object, str]:
             return role, role
         case Update() if part.phase != Phase.FILTER:
             return part.phase, f"update's {part.phase.name.lower()} phase"
+        case Mixer():
+            return Mixer, "feature mixing"
         case BackwardRule():
             return BackwardRule, "backward rule"
         case View() | Update() | Driver():

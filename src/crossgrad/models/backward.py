@@ -53,7 +53,7 @@ def decay_branches(model: Classifier, gamma: float | None) -> None:
     for block in blocks:
         # The whole branch's gradient passes through conv1, and is narrow there.
         block.module.get_submodule("conv1").register_forward_hook(partial(_scale_gradient, factor))
-    _Watch(model, "sgm", {block.name: block.module for block in blocks})
+    RuleWatch(model, "sgm", {block.name: block.module for block in blocks})
 
 
 def linearise(model: Classifier, start: str | None, scale: float) -> None:
@@ -63,17 +63,17 @@ def linearise(model: Classifier, start: str | None, scale: float) -> None:
         altered = _linearise_branches(model, blocks, start, scale)
     else:
         altered = _linearise_vgg(model, start, scale)
-    _Watch(model, "linbp", altered)
+    RuleWatch(model, "linbp", altered)
 
 
 def require_rule_ran(model: Classifier) -> None:
     """Refuse if the model has a backward rule, and its last pass stopped short of it."""
     for hook in model._forward_hooks.values():
-        if isinstance(hook, _Watch):
+        if isinstance(hook, RuleWatch):
             hook()
 
 
-class _Watch:
+class RuleWatch:
     """Refuses a pass that ran no altered layer, and would so give the plain gradient."""
 
     def __init__(self, model: Classifier, rule: str, altered: dict[str, nn.Module]) -> None:

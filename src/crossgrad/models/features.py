@@ -1,11 +1,12 @@
 """Reading the outputs of a prepared model's inner layers."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -13,6 +14,8 @@ from crossgrad.errors import InputError
 from crossgrad.models.backward import require_rule_ran
 from crossgrad.models.classifier import Classifier
 from crossgrad.models.prepare import Prepared
+
+Change = Callable[[Tensor], Tensor]
 
 
 class _Finished(Exception):
@@ -42,8 +45,19 @@ class FeatureReader:
         """The layers' outputs, from a pass that stops at the deepest of them."""
         with self.recording(stop=True) as features, suppress(_Finished):
             self._member(pixels)
-        require_rule_ran(self._member.model)
+        if torch.is_grad_enabled():
+            require_rule_ran(self._member.model)
         return features
+
+    def altering(self, change: Change) -> AbstractContextManager[None]:
+        """For one pass, replace each output that would be read."""
+        left = self._calls.copy()
+
+        def last(name: str, feature: Tensor) -> Tensor:
+            left[name] -= 1
+            return feature if left[name] else change(feature)
+
+        return altering({layer: partial(last, name) for name, layer in self.layers.items()})
 
     @contextmanager
     def recording(self, *, stop: bool = False) -> Iterator[list[Tensor]]:
@@ -61,7 +75,7 @@ class FeatureReader:
                 raise _Finished
             # The network goes on with a copy, which an in-place activation may overwrite.
             onward = found[name].to(feature.dtype, copy=True)
-            return tree_map(lambda leaf: onward if leaf is feature else leaf, output)
+            return _with_first_tensor(output, onward)
 
         features: list[Tensor] = []
         with self._hooked(record):
@@ -85,11 +99,36 @@ class FeatureReader:
             yield
 
 
+@contextmanager
+def altering(changes: Mapping[nn.Module, Change]) -> Iterator[None]:
+    """Put each layer's output through its function, during one pass."""
+    reached = []
+
+    def alter(layer: nn.Module, _: object, output: Any) -> Any:
+        reached.append(layer)
+        return _with_first_tensor(output, changes[layer](_first_tensor(output)))
+
+    with ExitStack() as hooks:
+        for layer in changes:
+            hooks.enter_context(layer.register_forward_hook(alter))
+        yield
+    if changes and not reached:
+        raise InputError(
+            "The forward pass stops before any layer whose features are to be mixed. Read a "
+            "deeper layer, or mix at an earlier one."
+        )
+
+
 def kept_for(model: Classifier, names: Sequence[str]) -> tuple[str, ...]:
     """The layers, and any convolution that ends one: folding it would change the layer's output."""
     lasts = [list(model.network.get_submodule(n).named_modules(prefix=n))[-1] for n in names]
     ending = (name for name, module in lasts if isinstance(module, nn.Conv2d))
     return tuple(dict.fromkeys([*names, *ending]))
+
+
+def _with_first_tensor(output: Any, tensor: Tensor) -> Any:
+    first = _first_tensor(output)
+    return tree_map(lambda leaf: tensor if leaf is first else leaf, output)
 
 
 def _first_tensor(output: Any) -> Any:

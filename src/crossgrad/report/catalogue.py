@@ -43,7 +43,9 @@ def _parts(stage: Stage) -> str:
 def _schedule(stage: Stage) -> str:
     if stage.driver:
         return f"its own loop, with at most {stage.gradients:,} gradients"
-    cost = f"gradients per step: {stage.gradients // stage.steps}"
+    cost = f"gradients per step: {stage.gradients_per_step}"
+    if once := stage.gradients - stage.steps * stage.gradients_per_step:
+        cost += f", and {once} once"
     start = ", from a random start" if stage.random_start else ""
     return f"{stage.steps} x {stage.step_size * 255:.3g}/255{start}; {cost}"
 

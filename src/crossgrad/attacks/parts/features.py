@@ -10,7 +10,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from crossgrad.attacks.contracts import Objective
+from crossgrad.attacks.contracts import Objective, Part
 from crossgrad.attacks.engine import Engine
 from crossgrad.attacks.job import Job, Loss, Rows
 from crossgrad.attacks.parts.objectives import CrossEntropy, logit_of
@@ -61,13 +61,12 @@ class Features:
             batches.append(read(inputs, rows) if read else self(inputs))
             return rows.image
 
-        index = torch.arange(len(images), device=images.device)
-        self._engine.map(keep, Rows(images, index, torch.zeros_like(index), self._job.draws))
+        self._engine.map(keep, Rows.of(images, self._job.draws))
         return [torch.cat(parts).detach() for parts in zip(*batches, strict=True)]
 
 
-class FeatureObjective(Objective):
-    """An objective that reads layers by their names."""
+class LayerPart(Part):
+    """A part that reads layers by their names."""
 
     @abstractmethod
     def names(self, model: Classifier) -> list[str]:
@@ -77,7 +76,7 @@ class FeatureObjective(Objective):
         return kept_for(model, self.names(model))
 
 
-class _OnOneLayer(FeatureObjective):
+class OneLayer(LayerPart):
     layer: str | None = None
     """By default, the end of the middle stage."""
 
@@ -88,7 +87,7 @@ class _OnOneLayer(FeatureObjective):
         return {"layer": self.names(model)[0]}
 
 
-class _OnSeveralLayers(FeatureObjective):
+class _OnSeveralLayers(LayerPart, Objective):
     layers: str | None = None
     """Names with commas between them."""
     usual_stages: ClassVar[slice]
@@ -102,7 +101,7 @@ class _OnSeveralLayers(FeatureObjective):
         return {"layers": ",".join(self.names(model))}
 
 
-class GuideProjection(_OnOneLayer):
+class GuideProjection(OneLayer, Objective):
     """How far the features have moved along the guide's displacement, as a share of it."""
 
     def bind(self, job: Job, engine: Engine) -> Loss:
@@ -116,13 +115,10 @@ class GuideProjection(_OnOneLayer):
             headings.append(shift / squared.masked_fill(squared == 0, 1))
 
         # The clean features add only a constant to the projection.
-        return lambda inputs, rows: _total(
-            _per_row(feature * heading[rows.image])
-            for feature, heading in zip(features(inputs), headings, strict=True)
-        )
+        return projection(features, headings)
 
 
-class FeatureDistance(_OnOneLayer):
+class FeatureDistance(OneLayer, Objective):
     """Nearness to a target-class image's features or, untargeted, distance from its own."""
 
     candidates: PositiveInt = CANDIDATES
@@ -224,6 +220,14 @@ class AttentionDistance(_OnSeveralLayers):
             return CrossEntropy().value(job, logits, rows) + self.weight * apart
 
         return loss
+
+
+def projection(features: Features, headings: Sequence[Tensor]) -> Loss:
+    """The features' inner product with a fixed tensor for each image."""
+    return lambda inputs, rows: _total(
+        _per_row(feature * heading[rows.image])
+        for feature, heading in zip(features(inputs), headings, strict=True)
+    )
 
 
 def _root_distance_slope(feature: Tensor, clean_root: Tensor) -> Tensor:

@@ -3,12 +3,15 @@
 import math
 
 from torch import Tensor
+from torch.nn import functional
 
 from crossgrad.attacks.contracts import LogitObjective
 from crossgrad.attacks.registry import register
 
 # float32 cannot tell a probability this close to 1 from 1.
 _LEAST_DOUBT = 1e-7
+# Leaves room in float32 for the backward pass.
+_LEAST_SLOPE = 1e-20
 
 
 def logit_of(logits: Tensor, classes: Tensor) -> Tensor:
@@ -20,6 +23,11 @@ def without(logits: Tensor, classes: Tensor) -> Tensor:
     return logits.scatter(1, classes[:, None], -math.inf)
 
 
+def _margin(logits: Tensor, classes: Tensor) -> Tensor:
+    """The log odds against each row's class."""
+    return without(logits, classes).logsumexp(1) - logit_of(logits, classes)
+
+
 @register(
     "ce",
     departures="The gradient's factor 1 - p is kept at 1e-7 or more, so that an over-confident "
@@ -29,9 +37,23 @@ class CrossEntropy(LogitObjective):
     """Cross-entropy; the objective unless another is named."""
 
     def away_from(self, logits: Tensor, classes: Tensor) -> Tensor:
-        # Cross-entropy is softplus(margin), so this value has its gradient and cannot underflow.
-        margin = without(logits, classes).logsumexp(1) - logit_of(logits, classes)
-        return margin.detach().sigmoid().clamp_min(_LEAST_DOUBT) * margin
+        # Cross-entropy is softplus(margin). Given as a slope, its gradient cannot underflow.
+        margin = _margin(logits, classes)
+        fixed = margin.detach()
+        return functional.softplus(fixed) + fixed.sigmoid().clamp_min(_LEAST_DOUBT) * (
+            margin - fixed
+        )
+
+
+@register("probability")
+class TrueProbability(LogitObjective):
+    """The class's own probability."""
+
+    def away_from(self, logits: Tensor, classes: Tensor) -> Tensor:
+        # The probability is sigmoid(-margin), whose usual gradient is zero once it rounds to 1.
+        margin = _margin(logits, classes)
+        own, rest = (-margin.detach()).sigmoid(), margin.detach().sigmoid()
+        return (own * rest).clamp_min(_LEAST_SLOPE) * (margin - margin.detach()) - own
 
 
 @register("logit")

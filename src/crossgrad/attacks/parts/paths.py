@@ -8,9 +8,10 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from crossgrad.attacks.citations import HUANG_2022
+from crossgrad.attacks.citations import HUANG_2022, MA_2023
 from crossgrad.attacks.contracts import Estimator
 from crossgrad.attacks.job import Gradients, Job, Probe, State
+from crossgrad.attacks.points import with_gradients
 from crossgrad.attacks.registry import register
 from crossgrad.settings import PixelChange
 
@@ -26,9 +27,28 @@ class StraightPath(Estimator):
     def cost(self) -> int:
         return self.points
 
+    def path(self, probe: Probe) -> Iterator[Probe]:
+        return (probe.moved(probe.pixels * (s / self.points), s) for s in range(1, self.points + 1))
+
     def estimate(self, probe: Probe, gradients: Gradients, job: Job, state: State) -> Tensor:
-        path = (probe.moved(probe.pixels * (s / self.points), s) for s in range(1, self.points + 1))
-        return probe.pixels * sum(gradients(path)) / self.points
+        return probe.pixels * sum(gradients(self.path(probe))) / self.points
+
+
+@register(
+    "chain-ig",
+    cite=MA_2023,
+    departures="Differentiates through the path, as TransferAttack and torchattack do.",
+)
+class ChainedPath(StraightPath):
+    """The straight path with each gradient weighted by how far along it lies."""
+
+    points: PositiveInt = 20
+
+    def estimate(self, probe: Probe, gradients: Gradients, job: Job, state: State) -> Tensor:
+        total = torch.zeros_like(probe.pixels)
+        for point, gradient in enumerate(gradients(self.path(probe)), 1):
+            total.add_(gradient, alpha=point / self.points)
+        return probe.pixels * total / self.points
 
 
 @register("rig", cite=HUANG_2022)
@@ -58,13 +78,10 @@ class RandomPath(Estimator):
             return (
                 span * sum(gradients(point for point, _, _ in self._walk(probe, job))) / self.cost
             )
-        # The engine runs at most one micro-batch ahead, which bounds what tee holds.
-        ahead, behind = itertools.tee(self._walk(probe, job))
+        segments = ((point, end - start) for point, start, end in self._walk(probe, job))
         total = torch.zeros_like(probe.pixels)
-        for gradient, (_, start, end) in zip(
-            gradients(p for p, _, _ in ahead), behind, strict=True
-        ):
-            total.addcmul_(gradient, end - start)
+        for gradient, segment in with_gradients(segments, gradients):
+            total.addcmul_(gradient, segment)
         return total / self.samples
 
     def _walk(self, probe: Probe, job: Job) -> Iterator[tuple[Probe, Tensor, Tensor]]:

@@ -2,9 +2,13 @@
 
 from pydantic import PositiveFloat
 
+from crossgrad.attacks import citations as cite
 from crossgrad.attacks.contracts import BackwardRule
+from crossgrad.attacks.registry import register
+from crossgrad.models.attention_backward import fix_attention, regularise_tokens
 from crossgrad.models.backward import decay_branches, linearise, usual_gamma, usual_start
 from crossgrad.models.classifier import Classifier
+from crossgrad.models.smooth_backward import soften, usual_soft_start
 from crossgrad.settings import Share
 
 
@@ -34,3 +38,49 @@ class LinearBackward(BackwardRule):
 
     def install(self, model: Classifier) -> None:
         linearise(model, self.start, self.scale)
+
+
+@register(
+    "soft-backward",
+    cite=cite.WANG_2023_BPA,
+    departures="The pool's padding takes no share of the gradient. Networks other than ResNets are "
+    "not in TransferAttack: a DenseNet starts where `linbp` does, others after the middle stage.",
+)
+class SoftBackward(BackwardRule):
+    """Gives the later ReLUs SiLU's derivative, and the first max-pool a softmax's."""
+
+    start: str | None = None
+    temperature: PositiveFloat = 10.0
+    """Of the pool."""
+
+    def choices(self, model: Classifier) -> dict[str, object]:
+        return {"start": usual_soft_start(model)} if self.start is None else {}
+
+    def install(self, model: Classifier) -> None:
+        soften(model, self.start, self.temperature)
+
+
+@register("pna", cite=cite.WEI_2022)
+class FixedAttention(BackwardRule):
+    """Treats a transformer's attention weights as constants."""
+
+    def install(self, model: Classifier) -> None:
+        fix_attention(model)
+
+
+@register(
+    "token-backward",
+    cite=cite.ZHANG_2023,
+    departures="Finds the extremes of each image, not of a batch's first. Acts at the outputs of "
+    "the softmax, the QKV projection and the MLP, whose factor is the code's; TransferAttack "
+    "quotes 0.25 for the paper.",
+)
+class TokenRegularisation(BackwardRule):
+    """Scales a transformer's gradients in each block, and drops those of the extreme tokens."""
+
+    attention: Share = 0.25
+    qkv: Share = 0.75
+    mlp: Share = 0.5
+
+    def install(self, model: Classifier) -> None:
+        regularise_tokens(model, self.attention, self.qkv, self.mlp)

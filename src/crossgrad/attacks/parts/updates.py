@@ -5,12 +5,20 @@ import math
 from typing import ClassVar
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 from torch import Tensor
 from torch.nn import functional
 
-from crossgrad.attacks.budget import mean_normalised
-from crossgrad.attacks.citations import DONG_2018, DONG_2019, LIN_2020, ZOU_2022
+from crossgrad.attacks.budget import l2_normalised, mean_normalised
+from crossgrad.attacks.citations import (
+    DONG_2018,
+    DONG_2019,
+    LIN_2020,
+    WANG_2024_GI,
+    WEI_2022,
+    ZHAO_2021,
+    ZOU_2022,
+)
 from crossgrad.attacks.contracts import Phase, Step, Update
 from crossgrad.attacks.job import State
 from crossgrad.attacks.registry import register
@@ -38,6 +46,30 @@ class Blur(Update):
         for weights in (state["weights"], state["weights"].transpose(2, 3)):
             direction = functional.conv2d(direction, weights, padding="same", groups=len(weights))
         return direction
+
+
+@register("outward", cite=WEI_2022, departures="The norm is taken per image.")
+class Outward(Update):
+    """Adds the gradient of the perturbation's L2 length."""
+
+    weight: NonNegativeFloat = 0.1
+
+    def transform(self, direction: Tensor, step: Step, state: State) -> Tensor:
+        return direction.add(l2_normalised(step.iterate - step.job.clean), alpha=self.weight)
+
+
+@register("gradient-sum", cite=ZHAO_2021)
+class GradientSum(Update):
+    """Accumulates gradients as they are."""
+
+    phase: ClassVar[Phase] = Phase.ACCUMULATE
+
+    def transform(self, direction: Tensor, step: Step, state: State) -> Tensor:
+        state["m"] = state.get("m", 0) + direction
+        return state["m"]
+
+    def heading(self, state: State) -> Tensor | None:
+        return mean_normalised(state["m"]) if state else None
 
 
 @register("mi", cite=DONG_2018)
@@ -126,3 +158,15 @@ class Nesterov(Update):
     """Takes the gradient one step ahead, where the momentum or the Adam moments lead."""
 
     phase: ClassVar[Phase] = Phase.LOOK_AHEAD
+
+
+@register("gi", cite=WANG_2024_GI)
+class GlobalStart(Update):
+    """Gathers momentum in a few long steps, and then starts again with it."""
+
+    phase: ClassVar[Phase] = Phase.WARM_UP
+    rounds: PositiveInt = 5
+    factor: PositiveFloat = 10.0
+
+    def warm_up(self) -> tuple[float, ...]:
+        return (self.factor,) * self.rounds

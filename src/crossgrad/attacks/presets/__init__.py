@@ -1,5 +1,15 @@
-"""The methods that the literature names. Importing a module registers its names."""
+"""The methods that the literature names, and ours. Importing a module registers its names."""
 
-from crossgrad.attacks.presets import ai_fgtm, aoa, backward, baselines, features, minimal, taig
-
-__all__ = ["ai_fgtm", "aoa", "backward", "baselines", "features", "minimal", "taig"]
+from crossgrad.attacks.presets import (  # noqa: F401
+    ai_fgtm,
+    aoa,
+    backward,
+    baselines,
+    features,
+    flatness,
+    minimal,
+    paths,
+    taig,
+    targeted,
+    transforms,
+)

@@ -1,8 +1,19 @@
 """Methods that change the backward pass."""
 
-from crossgrad.attacks.parts.rules import LinearBackward, SkipGradient
+from crossgrad.attacks import citations as cite
+from crossgrad.attacks.parts.blocks import PatchOut
+from crossgrad.attacks.parts.rules import (
+    FixedAttention,
+    LinearBackward,
+    SkipGradient,
+    SoftBackward,
+    TokenRegularisation,
+)
+from crossgrad.attacks.parts.updates import Momentum, Outward
 from crossgrad.attacks.recipe import Claim, Recipe, Schedule
 from crossgrad.attacks.registry import register
+
+_YIELDING = Schedule(claim=Claim.FALLBACK)
 
 GUO_2020 = (
     "Guo et al., Backpropagating Linearly Improves Transferability of Adversarial Examples, "
@@ -41,3 +52,22 @@ def linbp(start: str | None = None, scale: float = 1.0) -> Recipe:
     """Sign steps on a gradient that skips the later ReLUs, renormalised in each branch."""
     rule = LinearBackward(start=start, scale=scale)
     return Recipe.of(rule, schedule=Schedule(300, 1 / 255, Claim.FALLBACK))
+
+
+@register("bpa", cite=cite.WANG_2023_BPA)
+def bpa(start: str | None = None, mu: float = 1.0) -> Recipe:
+    """Momentum on a gradient with soft derivatives for ReLUs and max-pooling."""
+    return Recipe.of(SoftBackward(start=start), Momentum(mu=mu), schedule=_YIELDING)
+
+
+@register("pna-patchout", cite=cite.WEI_2022, departures="No momentum, as in the authors' code.")
+def pna_patchout(share: float = 130 / 196, weight: float = 0.1) -> Recipe:
+    """Sign steps on a transformer with fixed attention, and some patches left clean."""
+    parts = (PatchOut(share=share), FixedAttention(), Outward(weight=weight))
+    return Recipe(parts, _YIELDING)
+
+
+@register("tgr", cite=cite.ZHANG_2023)
+def tgr(mu: float = 1.0) -> Recipe:
+    """Momentum on a transformer's gradient, less that of its extreme tokens."""
+    return Recipe.of(TokenRegularisation(), Momentum(mu=mu), schedule=_YIELDING)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from crossgrad.attacks import citations as cite
 from crossgrad.attacks.parts.features import (
     CANDIDATES,
     AttentionDistance,
@@ -9,6 +10,8 @@ from crossgrad.attacks.parts.features import (
     GuideProjection,
     RootedFeatureDistance,
 )
+from crossgrad.attacks.parts.importance import DroppedImportance, FittedImportance, PathImportance
+from crossgrad.attacks.parts.mixers import PerturbationDecay
 from crossgrad.attacks.parts.updates import Momentum
 from crossgrad.attacks.presets.baselines import BIM_SCHEDULE
 from crossgrad.attacks.recipe import Claim, Recipe, Schedule
@@ -27,6 +30,7 @@ WU_2020_ATA = (
 )
 ZHOU_2018 = "Zhou et al., Transferable Adversarial Perturbations, ECCV 2018"
 
+_MOMENTUM = "Keeps the authors' momentum, which TransferAttack drops."
 _TARGETED = "With targets, only the cross-entropy is turned round."
 
 
@@ -82,3 +86,28 @@ def aa(layer: str | None = None, candidates: int = CANDIDATES, mu: float = 1.0) 
 def ata(layers: str | None = None, weight: float = 1.0) -> Recipe:
     """Sign steps on cross-entropy plus the change in the true class's attention map."""
     return Recipe.of(AttentionDistance(layers=layers, weight=weight))
+
+
+@register("fia", cite=cite.WANG_2021_FIA, departures=_MOMENTUM)
+def fia(layer: str | None = None, samples: int = 30, drop: float = 0.3, mu: float = 1.0) -> Recipe:
+    """Momentum against the features that matter on copies with values dropped."""
+    return Recipe.of(DroppedImportance(layer=layer, samples=samples, drop=drop), Momentum(mu=mu))
+
+
+@register("naa", cite=cite.ZHANG_2022, departures=_MOMENTUM)
+def naa(layer: str | None = None, samples: int = 30, mu: float = 1.0) -> Recipe:
+    """Momentum against the features' attribution to the class."""
+    return Recipe.of(PathImportance(layer=layer, samples=samples), Momentum(mu=mu))
+
+
+@register("bfa", cite=cite.WANG_2024_BFA)
+def bfa(layer: str | None = None, samples: int = 30, mu: float = 1.0) -> Recipe:
+    """Momentum against the features that matter on far adversarial images."""
+    return Recipe.of(FittedImportance(layer=layer, samples=samples), Momentum(mu=mu))
+
+
+@register("ilpd", cite=cite.LI_2023, departures="No momentum, as in the authors' code.")
+def ilpd(layer: str | None = None, keep: float = 0.1, sigma: float = 0.05) -> Recipe:
+    """Sign steps on a network that sees only a tenth of the change in one layer's output."""
+    decay = PerturbationDecay(layer=layer, keep=keep, sigma=sigma)
+    return Recipe.of(decay, schedule=Schedule(100, 1 / 255, Claim.FALLBACK))

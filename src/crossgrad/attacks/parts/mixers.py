@@ -1,0 +1,126 @@
+"""Parts that blend clean features into the surrogate's forward pass."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from crossgrad.attacks import citations as cite
+from crossgrad.attacks.contracts import Mixer
+from crossgrad.attacks.engine import Engine
+from crossgrad.attacks.job import Job, Mixing, Rows
+from crossgrad.attacks.parts.features import OneLayer
+from crossgrad.attacks.registry import register
+from crossgrad.draws import Draws
+from crossgrad.errors import InputError
+from crossgrad.models.classifier import Classifier
+from crossgrad.models.features import FeatureReader, altering
+from crossgrad.models.layer_names import named_layers
+from crossgrad.models.prepare import Prepared
+from crossgrad.settings import PixelChange, Share
+
+_LEAST_REDUCTION = 4
+
+
+@register(
+    "decay",
+    cite=cite.LI_2023,
+    departures="Its forward pass on the noisy clean image takes no views, and is not counted.",
+)
+class PerturbationDecay(OneLayer, Mixer):
+    """Shrinks the change in one layer's output, measured from a noisy clean image's."""
+
+    keep: float = Field(0.1, gt=0, le=1)
+    sigma: PixelChange = 0.05
+
+    def bind(self, job: Job, engine: Engine) -> Mixing:
+        readers = [
+            FeatureReader(member, self.names(member.model), job.clean)
+            for member in job.surrogate.members
+        ]
+
+        @contextmanager
+        def mixing(rows: Rows) -> Iterator[None]:
+            noise = rows.draws.child("decay").split(rows.copy).normal(*job.clean.shape[1:])
+            noisy = job.clean[rows.image].add(noise, alpha=self.sigma)
+            with torch.no_grad():
+                anchors = [reader(noisy)[0] for reader in readers]
+            with ExitStack() as stack:
+                for reader, anchor in zip(readers, anchors, strict=True):
+                    stack.enter_context(reader.altering(partial(self._decayed, anchor)))
+                yield
+
+        return mixing
+
+    def _decayed(self, anchor: Tensor, feature: Tensor) -> Tensor:
+        return anchor.to(feature).lerp(feature, self.keep)
+
+
+@register(
+    "feature-mix",
+    cite=cite.BYUN_2023,
+    departures="Partners are the same few images, spread over the pool's classes, where the "
+    "authors shuffle the batch. Each image draws its own layers. Recording is not a step.",
+)
+class CleanFeatureMix(Mixer):
+    """Mixes other images' clean features into a random few of the deeper layers."""
+
+    p: Share = 0.1
+    most: Share = 0.75
+    """The greatest share of a channel that is replaced."""
+    partners: PositiveInt = 8
+
+    def bind(self, job: Job, engine: Engine) -> Mixing:
+        partners = job.pool.sample(self.partners, job.clean)
+        banks = [_record(member, partners) for member in job.surrogate.members]
+
+        @contextmanager
+        def mixing(rows: Rows) -> Iterator[None]:
+            with ExitStack() as stack:
+                for member, bank in enumerate(banks):
+                    draws = rows.draws.child("feature-mix", member).split(rows.copy)
+                    changes = {
+                        layer: partial(self._mixed, layer, clean, draws.child(number))
+                        for number, (layer, clean) in enumerate(bank.items())
+                    }
+                    stack.enter_context(altering(changes))
+                yield
+
+        return mixing
+
+    def _mixed(self, layer: nn.Module, clean: Tensor, draws: Draws, feature: Tensor) -> Tensor:
+        if feature.shape[1:] != clean.shape[1:]:  # A layer that is called at several sizes.
+            return feature
+        axis = 1 if isinstance(layer, nn.Conv2d) else -1
+        chances = draws.uniform(2 + feature.shape[axis])
+        shares = chances[:, 2:] * (self.most * (chances[:, :1] < self.p))
+        shape = [len(feature)] + [1] * (feature.dim() - 1)
+        shape[axis] = -1
+        partner = (chances[:, 1] * len(clean)).long()
+        return feature.lerp(clean[partner], shares.view(shape).to(feature))
+
+
+def _record(member: Prepared, images: Tensor) -> dict[nn.Module, Tensor]:
+    """The outputs of linear layers, and of convolutions at a quarter of the width or less."""
+    model: Classifier = member.model
+    width = (model.info.size or images.shape[2:])[1]
+    bank = {}
+
+    def keep(layer: nn.Module, feature: Tensor) -> Tensor:
+        is_deep = isinstance(layer, nn.Linear) or _LEAST_REDUCTION * feature.shape[-1] <= width
+        if is_deep and len(feature) == len(images):
+            bank[layer] = feature.clone()
+        return feature
+
+    layers = [x for x in named_layers(model).values() if isinstance(x, nn.Conv2d | nn.Linear)]
+    with altering({layer: partial(keep, layer) for layer in layers}):
+        member(images)
+    if not bank:
+        raise InputError(
+            f"{model.info.name} has no linear layer or deep convolution whose output can be "
+            "mixed. Use a plain torch module, or a method that needs only logits."
+        )
+    return bank

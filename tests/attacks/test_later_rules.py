@@ -1,0 +1,136 @@
+"""BPA's, PNA's and TGR's backward passes, against networks that are written out by hand."""
+
+import copy
+
+import pytest
+import timm
+import torch
+import transformers
+from torch import nn
+from torch.nn import functional
+
+import crossgrad
+from tests.attacks.families import tiny, tiny_vit
+from tests.attacks.test_feature_equations import slope
+from tests.networks import CLASSES, pictures, seeded, small_cnn
+
+IMAGES, LABELS = pictures(2, (3, 32, 32), dtype=torch.float64)
+
+
+def assert_direction(network, spec, naive):
+    """One step in L2 shows the whole gradient's direction."""
+    images = 0.25 + IMAGES / 2
+    ours = crossgrad.attack(network, images, LABELS, spec, eps=0.1, norm="l2", steps=1) - images
+    for change, image, label in zip(ours, images.split(1), LABELS.split(1), strict=True):
+        g = slope(lambda u, label=label: functional.cross_entropy(naive(u), label), image)
+        torch.testing.assert_close(change, 0.1 * g[0] / g.norm(), atol=1e-9, rtol=0)
+
+
+def with_slope_of(smooth, exact):
+    return smooth + (exact - smooth).detach()
+
+
+def soft_pool(pool, a):
+    # A log-sum-exp has the softmax as its derivative.
+    sums = functional.avg_pool2d((10 * a).exp(), 3, 2, pool.padding, pool.ceil_mode, True, 1)
+    return with_slope_of(sums.log() / 10, nn.MaxPool2d.forward(pool, a))
+
+
+@pytest.mark.parametrize("name", ["tv-bottleneck", "timm-bottleneck", "legacy-se-basic"])
+def test_bpa(name):
+    naive = copy.deepcopy(tiny(name))
+    for block in (naive.layer3[1], *naive.layer4):
+        for relu in (each for each in block.modules() if isinstance(each, nn.ReLU)):
+            relu.forward = lambda a: with_slope_of(functional.silu(a), a.relu())
+    pool = next(each for each in naive.modules() if isinstance(each, nn.MaxPool2d))
+    pool.forward = lambda a: soft_pool(pool, a)
+    assert_direction(tiny(name), "bpa", naive)
+
+
+def hugging_face_vit():
+    config = transformers.ViTConfig(
+        hidden_size=16,
+        num_hidden_layers=3,
+        num_attention_heads=2,
+        intermediate_size=16,
+        image_size=32,
+        patch_size=8,
+        num_labels=CLASSES,
+        initializer_range=0.2,
+    )
+    return seeded(lambda: transformers.ViTForImageClassification(config)).double()
+
+
+def written_out(network, at_weights, at_qkv=None, at_mlp=None):
+    def hooked(tensor, change):
+        if change:
+            tensor.register_hook(change)
+        return tensor
+
+    def attend(qkv):
+        q, k, v = hooked(qkv, at_qkv)[0].view(-1, 3, 2, 8).permute(1, 2, 0, 3)
+        weights = hooked((q @ k.mT / 8**0.5).softmax(-1), at_weights)
+        return (weights @ v).transpose(0, 1).reshape(1, -1, 16)
+
+    network = copy.deepcopy(network)
+    for name, layer in network.named_modules():
+        if name.endswith(".attn"):
+            layer.forward = lambda x, a=layer, **_: a.proj(attend(a.qkv(x)))
+        elif name.endswith(".attention"):
+            layer.forward = lambda x, *_, a=layer, **__: (
+                a.o_proj(attend(torch.cat([a.q_proj(x), a.k_proj(x), a.v_proj(x)], -1))),
+                None,
+            )
+        elif name.endswith(".mlp"):
+            layer.register_forward_hook(lambda _, __, output: hooked(output, at_mlp))
+    return lambda u: getattr(output := network(u), "logits", output)
+
+
+def without_tokens(g):
+    g = g.clone()
+    for channel in g[0].T:
+        channel[[int(channel.argmax()), int(channel.argmin())]] = 0
+    return g
+
+
+def without_lines(g):
+    g = g.clone()
+    for head in g:
+        for place in (int(head.argmax()), int(head.argmin())):
+            row, column = divmod(place, len(head))
+            head[row] = head[:, column] = 0
+    return g
+
+
+@pytest.mark.parametrize("build", [tiny_vit, hugging_face_vit])
+def test_pna(build):
+    assert_direction(build(), "pna", written_out(build(), torch.zeros_like))
+
+
+@pytest.mark.parametrize("build", [tiny_vit, hugging_face_vit])
+def test_tgr(build):
+    naive = written_out(
+        build(),
+        lambda g: 0.25 * without_lines(g),
+        lambda g: 0.75 * without_tokens(g),
+        lambda g: 0.5 * without_tokens(g),
+    )
+    assert_direction(build(), "tgr", naive)
+
+
+def cait():
+    return timm.models.Cait(32, 8, num_classes=CLASSES, embed_dim=16, depth=1, num_heads=2).double()
+
+
+@pytest.mark.parametrize(
+    ("network", "spec", "cause"),
+    [
+        (lambda: small_cnn().double(), "bpa", "acts on ReLU layers"),
+        (lambda: tiny("tv-basic"), "tgr", "finds no attention"),
+        (cait, "pna-patchout", "finds no attention"),
+        (lambda: tiny("tv-basic"), "ilpd:layer=layer3+fia:layer=layer1", "stops before any layer"),
+    ],
+)
+def test_a_part_that_would_do_nothing_is_refused(network, spec, cause):
+    with pytest.raises(crossgrad.InputError, match=cause):
+        crossgrad.attack(network(), IMAGES, LABELS, spec, steps=1)
