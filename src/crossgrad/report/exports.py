@@ -11,6 +11,7 @@ from crossgrad.report.csv_tables import write_csv
 from crossgrad.report.run_tables import heat_maps
 from crossgrad.report.summary import summarise
 from crossgrad.report.table import Table
+from crossgrad.runs.manifest import unused_name
 from crossgrad.runs.results import Row, RunResults
 
 _LATEX = {
@@ -32,8 +33,8 @@ def export(results: RunResults, folder: Path) -> list[Path]:
 
     def place(title: str, suffix: str) -> Path:
         stem = re.sub(r"[^a-z0-9]+", "-", title.lower())[:60].strip("-")
-        names = (stem if n == 1 else f"{stem}-{n}" for n in range(1, len(written) + 2))
-        written.append(next(p for name in names if (p := folder / (name + suffix)) not in written))
+        taken = {path.stem for path in written if path.suffix == suffix}
+        written.append(folder / (unused_name(stem, taken) + suffix))
         return written[-1]
 
     for table in summarise(results).tables:

@@ -199,9 +199,13 @@ def _add(entries: list[E], new: E) -> E:
     # A model's path says most at its end, and an arm's name at its start.
     stem = (stem[:80] if isinstance(new, Arm) else stem[-60:]).strip("-._") or "unnamed"
     taken = {entry.folder for entry in entries}
-    candidates = (stem if n == 1 else f"{stem}-{n}" for n in range(1, len(taken) + 2))
-    entries.append(new.model_copy(update={"folder": next(c for c in candidates if c not in taken)}))
+    entries.append(new.model_copy(update={"folder": unused_name(stem, taken)}))
     return entries[-1]
+
+
+def unused_name(stem: str, taken: set[str]) -> str:
+    numbered = (stem if n == 1 else f"{stem}-{n}" for n in range(1, len(taken) + 2))
+    return next(name for name in numbered if name not in taken)
 
 
 def _refuse_differences(subject: str, stored: object, asked: object) -> None:
