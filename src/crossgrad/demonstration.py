@@ -21,11 +21,10 @@ _PHOTOGRAPHS = (
     "rocket.jpg",
 )
 _OPTIONS = {
-    "method": ["noise", "mi-fgsm", "ti-di-aitm", "di+mi+taig-r:points=6"],
+    "method": ["noise", "mi-fgsm", "ti-di-aitm", "di+mi+taig-r:points=6,steps=10", "auto"],
     "surrogate": "resnet18.a1_in1k",
     "victim": ["resnet18.a1_in1k", "mobilenetv2_100.ra_in1k", "densenet121.tv_in1k"],
     "eps": "16/255",
-    "steps": 10,
 }
 
 

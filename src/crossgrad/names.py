@@ -8,21 +8,22 @@ from collections.abc import Collection, Iterable
 from crossgrad.errors import unknown_name
 from crossgrad.grammar import parse_terms
 
-DEFAULT_METHOD = "taig-r"
+DEFAULT_METHOD = "auto"
 DEFAULT_SURROGATE = "resnet50.tv_in1k"
 
 # fmt: off
 METHODS = (
-    "aa", "adam", "admix", "ai-fgtm", "aoa", "ata", "bfa", "bim", "block-shuffle",
+    "aa", "adam", "admix", "ai-fgtm", "aoa", "ata", "auto", "bfa", "bim", "block-shuffle",
     "block-transforms", "bpa", "bsr", "ce", "cfm", "chain-ig", "common-weakness", "cw", "cwa",
-    "damagenet", "decay", "decowa", "deform", "di", "dim", "dropped-importance", "explore",
-    "feature-mix", "fgsm", "fia", "fitted-importance", "flatten", "gi", "gi-fgsm", "gradient-sum",
-    "ig", "ila", "ilpd", "jsma", "l2t", "linbp", "logit", "logit-ti-dim", "mef", "mi", "mi-fgsm",
-    "mig", "mix", "monotone", "mumodig", "naa", "ni", "ni-fgsm", "ni-ti-di-aitm", "ni-ti-dim",
-    "noise", "operators", "ops", "outward", "patchout", "path-importance", "pgd", "pgn", "pna",
-    "pna-patchout", "policy", "probability", "rig", "rising", "sg", "sgm", "si", "sia", "sign",
-    "sim", "smooth", "soft-backward", "spectrum", "ssm", "taig-r", "taig-s", "tanh", "tap", "tgr",
-    "ti", "ti-di-aitm", "ti-dim", "tim", "token-backward", "vmi-fgsm", "vni-fgsm", "vt",
+    "damagenet", "decay", "decowa", "deform", "di", "dim", "dropped-importance", "explore", "fade",
+    "falling", "feature-mix", "fgsm", "fia", "fill", "fitted-importance", "flatten", "gi",
+    "gi-fgsm", "gradient-sum", "ig", "ila", "ilpd", "jsma", "l2t", "linbp", "linear", "logit",
+    "logit-ti-dim", "mef", "mi", "mi-fgsm", "mig", "mix", "monotone", "mumodig", "naa", "ni",
+    "ni-fgsm", "ni-ti-di-aitm", "ni-ti-dim", "noise", "operators", "ops", "outward", "patchout",
+    "path-importance", "pgd", "pgn", "pna", "pna-patchout", "policy", "probability", "psnr",
+    "relaxed", "rig", "rising", "sg", "sgm", "si", "sia", "sign", "sim", "smooth", "soft-backward",
+    "soft-margin", "spectrum", "ssm", "taig-r", "taig-s", "tanh", "tap", "tgr", "ti", "ti-di-aitm",
+    "ti-dim", "tim", "token-backward", "vmi-fgsm", "vni-fgsm", "vt", "warp",
 )
 DEFENSES = (
     "bit-depth", "comdefend", "fd", "feature-squeezing", "hgd", "jpeg", "mmd", "none", "rp", "rs",

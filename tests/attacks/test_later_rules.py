@@ -107,15 +107,16 @@ def test_pna(build):
     assert_direction(build(), "pna", written_out(build(), torch.zeros_like))
 
 
+@pytest.mark.parametrize("spec", ["tgr", "relaxed"])
 @pytest.mark.parametrize("build", [tiny_vit, hugging_face_vit])
-def test_tgr(build):
+def test_tgr(build, spec):
     naive = written_out(
         build(),
         lambda g: 0.25 * without_lines(g),
         lambda g: 0.75 * without_tokens(g),
         lambda g: 0.5 * without_tokens(g),
     )
-    assert_direction(build(), "tgr", naive)
+    assert_direction(build(), spec, naive)
 
 
 def cait():

@@ -103,7 +103,7 @@ def test_default_surrogates_are_never_the_model_itself(data, out, monkeypatch):
     ]
 
 
-@pytest.mark.parametrize(("time", "effort", "images"), [("3h", "high", 10), ("8m", "low", 6)])
+@pytest.mark.parametrize(("time", "effort", "images"), [("3h", "high", 10), ("10m", "low", 6)])
 def test_the_allowance_picks_the_effort_once(data, out, monkeypatch, time, effort, images):
     monkeypatch.setattr(planning, "gradient_seconds", lambda *_: 2)
     options = {"surrogate": model("flawed"), "time": time, "eps": "4/255"}
@@ -123,3 +123,11 @@ def test_data_without_labels_claims_no_clean_accuracy(data, out):
 def test_an_iterator_is_refused(out):
     with pytest.raises(InputError, match="reads the data twice"):
         crossgrad.audit(model("exact"), iter(toy.images(range(10)) / 255), out, **OPTIONS)
+
+
+def test_a_repeated_audit_keeps_the_transfer_attack_that_it_began_with(audit, out, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(planning, "_TRANSFER", "dim")
+        first = audit()
+    assert audit() == first
+    assert "dim" in {arm["method"] for arm in json.loads((out / "run.json").read_text())["arms"]}

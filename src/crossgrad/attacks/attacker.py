@@ -153,9 +153,9 @@ class Attacker:
 
     def describe(self, stage: Stage) -> dict[str, Any]:
         """Every setting of a checked stage, with what an ensemble's members differ in listed."""
-        parts = []
+        parts, members = [], self._preparer.surrogate(stage).members
         for part in stage.parts:
-            choices = [part.choices(model) for model in self._models]
+            choices = [part.choices(member.model) for member in members]
             chosen = {key: [each[key] for each in choices] for key in choices[0]}
             agreed = {key: each[0] for key, each in chosen.items() if len(set(each)) == 1}
             parts.append(part.describe() | chosen | agreed)
@@ -167,6 +167,11 @@ class Attacker:
         if not stage.driver:
             described |= {"step_size": stage.step_size, "random_start": stage.random_start}
         return described | {"random": stage.is_random}
+
+    def gradient_share(self, method: Method) -> float:
+        """About what one of a method's gradients costs, as a share of a full-size one."""
+        members = self._preparer.surrogate(method.stages[0]).members
+        return sum(member.model.shrink**2 for member in members) / len(members)
 
     def group_size(self, method: Method, shape: Sequence[int]) -> int:
         """How many images it takes to fill a micro-batch at every stage."""
@@ -269,7 +274,7 @@ def attack(
         model: maps [0, 1] pixels to logits; a list is an ensemble. It is left as it was.
         images: floats in [0, 1], of shape (N, C, H, W).
         labels: each image's class.
-        method: a SPEC, such as `taig-r:points=20` or `di+mi+taig-r`.
+        method: a SPEC, such as `auto:effort=high` or `di+mi+taig-r`.
         eps: the budget on the [0, 1] scale; 8/255 by default.
         norm: `linf` or `l2`.
         steps: replaces the method's own number of steps.

@@ -35,6 +35,13 @@ def l2_normalised(images: Tensor) -> Tensor:
 class Budget:
     eps: float
     norm: Norm = "linf"
+    rmse: float | None = None
+    """A further limit, on each image's root mean square change."""
+
+    def most_length(self, images: Tensor) -> float:
+        """The greatest L2 length of a perturbation."""
+        length = math.inf if self.rmse is None else self.rmse * math.sqrt(images[0].numel())
+        return length if self.norm == "linf" else min(length, self.eps)
 
     def per_pixel(self, length: float, images: Tensor) -> float:
         """The change to every pixel that makes a perturbation of this length."""
@@ -55,9 +62,12 @@ class Budget:
 
     def project(self, images: Tensor, clean: Tensor) -> Tensor:
         if self.norm == "linf":
-            return images.clamp(clean - self.eps, clean + self.eps).clamp_(0, 1)
+            images = images.clamp(clean - self.eps, clean + self.eps).clamp_(0, 1)
+            if self.rmse is None:
+                return images
         change = images - clean
-        return (clean + change * (self.eps / l2_norm(change)).clamp_max(1)).clamp_(0, 1)
+        share = (self.most_length(clean) / l2_norm(change)).clamp_max(1)
+        return (clean + change * share).clamp_(0, 1)
 
     def quantise(self, images: Tensor, clean: Tensor) -> Tensor:
         """Round to 8-bit levels, staying within the budget of the rounded clean image."""
@@ -65,9 +75,9 @@ class Budget:
         change = (images - clean) * LEVELS
         if self.norm == "linf":
             most = whole_levels(self.eps)
-            rounded = change.round().clamp(-most, most)
-        else:
-            rounded = _round_keeping_length(change, self.eps * LEVELS)
+            change = change.clamp(-most, most)
+        length = self.most_length(clean) * LEVELS
+        rounded = _round_keeping_length(change, length) if length < math.inf else change.round()
         return (base + rounded).clamp(0, LEVELS) / LEVELS
 
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 from torch import Tensor
 
+from crossgrad.attacks.budget import Budget
 from crossgrad.attacks.engine import Engine
 from crossgrad.attacks.job import Gradients, Job, Loss, Mixing, Probe, Rows, State
 from crossgrad.attacks.pool import Pool
@@ -106,6 +107,11 @@ class View(Part):
         """The number of copies whose gradients are averaged."""
         return 1
 
+    @property
+    def shrink(self) -> float:
+        """The share of the model's input side at which it would like to render."""
+        return 1.0
+
     @abstractmethod
     def apply(self, rows: Rows, job: Job) -> Tensor:
         """Transform `rows.pixels`, taking any randomness from `rows.draws`."""
@@ -167,6 +173,14 @@ class Update(Part):
     def warm_up(self) -> tuple[float, ...]:
         """The factors on steps that come first and are then undone, leaving only state."""
         return ()
+
+    def limited(self, budget: Budget) -> Budget:
+        """The budget, with any further limit that it sets for the whole method."""
+        return budget
+
+    def finish(self, iterate: Tensor, job: Job) -> Tensor:
+        """The stage's result, from its last iterate. It must be within the budget."""
+        return iterate
 
 
 class Driver(Part):

@@ -43,6 +43,12 @@ def table_of(rows: Sequence[Sequence[float]], like: Tensor) -> Tensor:
     return torch.tensor(rows, dtype=like.dtype).to(like.device)
 
 
+def sampled(pixels: Tensor, grid: Tensor, outside: str = "zeros") -> Tensor:
+    if pixels.is_mps:  # torch 2.11 has no backward pass for it there.
+        return sampled(pixels.cpu(), grid.cpu(), outside).to(pixels.device)
+    return functional.grid_sample(pixels, grid, padding_mode=outside, align_corners=False)
+
+
 @dataclass(frozen=True)
 class Places:
     """Where each output pixel is read, in pixels from the source's centre: (rows, H, W)."""
@@ -94,9 +100,7 @@ class Places:
         """Bilinear samples."""
         height, width = pixels.shape[2:]
         axes = torch.broadcast_tensors(self.across * (2 / width), self.down * (2 / height))
-        read = functional.grid_sample(
-            pixels, torch.stack(axes, -1), padding_mode=outside, align_corners=False
-        )
+        read = sampled(pixels, torch.stack(axes, -1), outside)
         return read if self.gain is None else read * self.gain[:, None]
 
 

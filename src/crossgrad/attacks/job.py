@@ -86,6 +86,8 @@ class Rows:
     copy: Tensor
     """Which of a view's copies each row is."""
     draws: Draws
+    member: int = 0
+    """For a view, the ensemble's member that will see its result."""
 
     @classmethod
     def of(cls, pixels: Tensor, draws: Draws) -> Self:

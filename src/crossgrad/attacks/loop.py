@@ -46,6 +46,8 @@ def run_stage(stage: Stage, job: Job, engine: Engine, watch: Watch | None = None
         iterate = job.budget.project(iterate.add(direction, alpha=size), job.clean)
         if watch and index >= 0:
             watch(job, accumulated, iterate)
+    for update in stage.updates:
+        iterate = update.finish(iterate, job)
     return iterate
 
 
@@ -106,9 +108,7 @@ def _through_views(stage: Stage, job: Job, engine: Engine) -> Gradients:
             later //= view.cost
             prefix = rows.copy // later
             own = draws.child(type(view).__name__, member).split(prefix)
-            pixels = view.apply(
-                replace(rows, pixels=pixels, copy=prefix % view.cost, draws=own), job
-            )
+            pixels = view.apply(Rows(pixels, rows.image, prefix % view.cost, own, member), job)
         return pixels
 
     def value(rows: Rows) -> Tensor:

@@ -19,7 +19,7 @@ from crossgrad.attacks.contracts import (
     Update,
     View,
 )
-from crossgrad.attacks.parts.features import GuideProjection
+from crossgrad.attacks.parts.features import GuideProjection, LayerPart
 from crossgrad.attacks.parts.objectives import CrossEntropy, TrueLogit
 from crossgrad.attacks.parts.paths import StraightPath
 from crossgrad.attacks.parts.rules import LinearBackward, SkipGradient
@@ -76,6 +76,10 @@ class Stage:
     @property
     def warm_up(self) -> tuple[float, ...]:
         return tuple(factor for update in self.updates for factor in update.warm_up())
+
+    @property
+    def shrink(self) -> float:
+        return self.views[-1].shrink if self.views else 1.0
 
     def layers_of(self, model: Classifier) -> tuple[str, ...]:
         return tuple(name for part in self.parts for name in part.layers_of(model))
@@ -156,6 +160,8 @@ def resolve_method(
     recipe = parse_method(spec)
     bounded = eps is not None or not has_driver(recipe)
     budget = Budget(eps or (DEFAULT_EPS if bounded else 1.0), norm)
+    for update in recipe.select(Update):
+        budget = update.limited(budget)
     recipes = [recipe, recipe.then] if recipe.then else [recipe]
     if steps is not None and all(each.steps for each in recipes):
         raise InputError(f"Steps are given both inside {spec} and beside it. Keep one.")
@@ -205,6 +211,7 @@ def _resolve_stage(recipe: Recipe, budget: Budget, steps: int | None) -> Stage:
         raise InputError(
             f"step={recipe.step:g} spans all pixel values. Did you mean {recipe.step:g}/255?"
         )
+    _check_shrinking(recipe)
     steps = recipe.steps or steps or _usual_steps(recipe, budget)
     estimators = sorted(recipe.select(Estimator), key=lambda part: part.replaces_gradient)
     integrates = any(part.replaces_gradient for part in estimators)
@@ -224,6 +231,17 @@ def _resolve_stage(recipe: Recipe, budget: Budget, steps: int | None) -> Stage:
     )
 
 
+def _check_shrinking(recipe: Recipe) -> None:
+    views = recipe.select(View)
+    if any(view.shrink != 1 for view in views[:-1]):
+        raise InputError("A view that renders at a smaller size must come last. Name it last.")
+    if views and views[-1].shrink != 1 and (recipe.select(LayerPart) or recipe.select(Mixer)):
+        raise InputError(
+            "Features cannot be compared between two sizes. Give the view size=1, or leave out "
+            "the part that reads them."
+        )
+
+
 def _usual_steps(recipe: Recipe, budget: Budget) -> int:
     steps = recipe.schedule.steps
     # The papers' rules are in grey levels, which say nothing of an L2 budget.
@@ -233,7 +251,8 @@ def _usual_steps(recipe: Recipe, budget: Budget) -> int:
 def _usual_step_size(recipe: Recipe, budget: Budget, steps: int) -> float:
     even = budget.eps / steps
     if recipe.schedule.least_step is None:
-        return min(recipe.schedule.reach * even, budget.eps)
+        reach = recipe.schedule.reach
+        return min((reach(steps) if callable(reach) else reach) * even, budget.eps)
     wanted = recipe.schedule.least_step if budget.norm == "linf" else _L2_PATH_LENGTH * even
     return min(max(wanted, even), budget.eps)
 

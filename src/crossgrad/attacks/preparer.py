@@ -11,6 +11,7 @@ from crossgrad.limits import Precision
 from crossgrad.models.classifier import Classifier
 from crossgrad.models.convolutions import pack_convolutions
 from crossgrad.models.prepare import Prepared, prepare, untuned
+from crossgrad.models.shrinking import allowed_to_shrink
 from crossgrad.models.surrogate import Surrogate, shared_classes
 
 # Each is a copy of the models, and a study may ask for dozens.
@@ -45,8 +46,9 @@ class Preparer:
     def surrogate(self, stage: Stage) -> Surrogate:
         layers = tuple(stage.layers_of(model) for model in self._models)
         is_plain = not (stage.rules or stage.mixer or any(layers) or _needs_fp32(stage))
-        skips = self._may_skip_tuning and is_plain and self._precision == "fp32"
-        key = (stage.rules, layers, _needs_fp32(stage), is_plain, skips)
+        needs_copy = not is_plain or self._precision != "fp32" or stage.shrink != 1
+        skips = self._may_skip_tuning and not needs_copy
+        key = (stage.shrink, stage.rules, layers, _needs_fp32(stage), is_plain, skips)
         if key not in self._kept:
             if len(self._kept) == _MOST_KEPT:
                 del self._kept[next(iter(self._kept))]
@@ -66,6 +68,8 @@ class Preparer:
         member = prepare(model, self._example, keep)
         if self.precision(stage) == "bf16":
             member = member.in_bfloat16()
+        if stage.shrink != 1:
+            member = allowed_to_shrink(member, stage.shrink, self._example)
         for rule in stage.rules:
             rule.install(member.model)
         # Rules and feature objectives hook the autograd graph, which a compiled model hides.

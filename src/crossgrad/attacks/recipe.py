@@ -41,8 +41,8 @@ class Schedule:
     least_step: float | None = None
     """The paper's fixed step, raised to eps/steps if that is larger. None is eps/steps."""
     claim: Claim = Claim.USUAL
-    reach: float = 1
-    """Without a fixed step, the sum of all steps in units of eps."""
+    reach: float | Callable[[int], float] = 1
+    """Without a fixed step, the sum of all steps in units of eps. May depend on their number."""
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,9 @@ from crossgrad.models.layer_names import named_layers
 
 Attend = Callable[..., Tensor]
 
+TOKEN_FACTORS = (0.25, 0.75, 0.5)
+"""TGR's, at the attention weights, at QKV and at the MLP."""
+
 
 def transformer_blocks(model: Classifier) -> list[tuple[nn.Module, nn.Module]]:
     """Each block's attention and MLP; none for another family."""
@@ -38,11 +41,16 @@ def fix_attention(model: Classifier) -> None:
         fused = functional.scaled_dot_product_attention
         return fused(query.detach(), key.detach(), *others, **options)
 
-    _take_over(model, "pna", attend)
+    _take_over(model, "pna", attend, strict=True)
 
 
-def regularise_tokens(model: Classifier, attention: float, qkv: float, mlp: float) -> None:
-    """TGR: scale the gradient at three places in each block, and drop its extreme tokens."""
+def regularise_tokens(
+    model: Classifier, attention: float, qkv: float, mlp: float, *, strict: bool = True
+) -> None:
+    """TGR: scale the gradient at three places in each block, and drop its extreme tokens.
+
+    Unless `strict`, attention that is computed some other way is left as it is.
+    """
 
     def attend(
         query: Tensor,
@@ -50,12 +58,15 @@ def regularise_tokens(model: Classifier, attention: float, qkv: float, mlp: floa
         value: Tensor,
         attn_mask: Tensor | None = None,
         scale: float | None = None,
+        is_causal: bool = False,
         **_: Any,
     ) -> Tensor:
         query, key, value = (
             _hooked(each, partial(_without_extreme_tokens, qkv)) for each in (query, key, value)
         )
         scores = (query * (scale or query.shape[-1] ** -0.5)) @ key.mT
+        if is_causal:
+            attn_mask = torch.ones_like(scores, dtype=torch.bool).tril()
         if attn_mask is not None:
             is_mask = attn_mask.dtype == torch.bool
             scores = scores.where(attn_mask, -torch.inf) if is_mask else scores + attn_mask
@@ -64,11 +75,13 @@ def regularise_tokens(model: Classifier, attention: float, qkv: float, mlp: floa
     def over_all_tokens(gradient: Tensor) -> Tensor:
         return _without_extreme_tokens(mlp, gradient.flatten(1, -2)).view_as(gradient)
 
-    for _, layer in _take_over(model, "tgr", attend):
+    for _, layer in _take_over(model, "tgr", attend, strict):
         layer.register_forward_hook(lambda _, __, output: _hooked(output, over_all_tokens))
 
 
-def _take_over(model: Classifier, rule: str, attend: Attend) -> list[tuple[nn.Module, nn.Module]]:
+def _take_over(
+    model: Classifier, rule: str, attend: Attend, strict: bool
+) -> list[tuple[nn.Module, nn.Module]]:
     refusal = InputError(
         f"{rule} finds no attention that it can adapt in {model.info.name}. Use a ViT or DeiT from "
         "timm or transformers, or another method."
@@ -80,14 +93,14 @@ def _take_over(model: Classifier, rule: str, attend: Attend) -> list[tuple[nn.Mo
     def forward(own: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         with _Attending(attend) as mode:
             result = own(*arguments, **options)
-        if not mode.was_called:
+        if strict and not mode.was_called:
             raise refusal
         return result
 
     for attention, _ in blocks:
         if hasattr(attention, "fused_attn"):
             attention.fused_attn = True  # type: ignore[assignment]
-        attention.forward = partial(forward, attention.forward)  # type: ignore[method-assign]
+        attention.forward = partial(forward, attention.forward)
     return blocks
 
 

@@ -43,7 +43,7 @@ def usual_start(model: Classifier) -> str:
 
 def decay_branches(model: Classifier, gamma: float | None) -> None:
     """SGM: scale the gradient of each branch, except in the first block of a ResNet's stage."""
-    blocks = [each for each in skip_blocks(model) if each.wiring.dense or not each.opens_stage]
+    blocks = [each for each in skip_blocks(model) if each.decays]
     if not blocks:
         raise InputError(
             f"sgm finds no skip connection to favour in {model.info.name}. Use a DenseNet, or a "
@@ -51,9 +51,17 @@ def decay_branches(model: Classifier, gamma: float | None) -> None:
         )
     factor = usual_gamma(model) if gamma is None else gamma
     for block in blocks:
-        # The whole branch's gradient passes through conv1, and is narrow there.
-        block.module.get_submodule("conv1").register_forward_hook(partial(_scale_gradient, factor))
+        decay_branch(block, factor)
     RuleWatch(model, "sgm", {block.name: block.module for block in blocks})
+
+
+def decay_branch(block: SkipBlock, factor: float) -> None:
+    # The whole branch's gradient passes through conv1, and is narrow there.
+    scale_gradient(block.module.get_submodule("conv1"), factor)
+
+
+def scale_gradient(layer: nn.Module, factor: float) -> None:
+    layer.register_forward_hook(partial(_scale_gradient, factor))
 
 
 def linearise(model: Classifier, start: str | None, scale: float) -> None:

@@ -1,7 +1,8 @@
 """The one shape that every model takes: [0, 1] pixels in, logits out."""
 
 import copy
-from typing import Any, Self
+from collections import OrderedDict
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +15,12 @@ from crossgrad.models.resizing import resize
 from crossgrad.models.weights import hash_weights
 from crossgrad.settings import Settings
 
+M = TypeVar("M", bound=nn.Module)
+
 # ITU-R BT.601, as in Pillow's conversion to grey.
 _LUMA = (0.299, 0.587, 0.114)
+_LEAST_SIDE_TO_SHRINK = 192
+_SIDE_MULTIPLE = 16
 
 
 class ModelInfo(Settings):
@@ -53,6 +58,7 @@ class Classifier(nn.Module):
         self.readout = readout or Readout(info.classes)
         self.batch_limits = batch_limits
         self.crop = 1.0
+        self.shrink = 1.0
         self.normalises = any(info.mean) or set(info.std) != {1}
         self.register_buffer("mean", torch.tensor(info.mean).view(1, -1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(info.std).view(1, -1, 1, 1), persistent=False)
@@ -69,12 +75,21 @@ class Classifier(nn.Module):
         twin.crop = share
         return twin
 
+    def shrunk(self, size: tuple[int, int]) -> tuple[int, int]:
+        """The smaller input that the network is also given as it comes, if `shrink` is below 1."""
+        if self.shrink == 1 or min(size) < _LEAST_SIDE_TO_SHRINK:
+            return size
+        height, width = (round(side * self.shrink / _SIDE_MULTIPLE) for side in size)
+        return height * _SIDE_MULTIPLE, width * _SIDE_MULTIPLE
+
     def preprocess(self, pixels: Tensor) -> Tensor:
         """What the network takes: resized, in its own channels, and normalised."""
         info = self.info
         if pixels.shape[1] == 3 and info.channels == 1:
             pixels = (pixels * pixels.new_tensor(_LUMA).view(1, 3, 1, 1)).sum(dim=1, keepdim=True)
-        height, width = info.size or pixels.shape[2:]
+        height, width = pixels.shape[2:]
+        if info.size and (height, width) != self.shrunk(info.size):
+            height, width = info.size
         enlarged = round(height / self.crop), round(width / self.crop)
         pixels = resize(pixels, enlarged, info.interpolation)
         if self.crop != 1:
@@ -163,12 +178,21 @@ def frozen_twin(module: nn.Module) -> nn.Module:
         id(each): nn.Parameter(each.clone() if each.is_inference() else each.detach(), False)
         for each in module.parameters()
     }
-    # deepcopy refuses tensors that carry a graph, such as cached activations and pruned weights.
+    return deep_copy(module, copies)
+
+
+def deep_copy(module: M, copies: dict[int, Any]) -> M:
+    """`copies` holds, by id, what stands for some of the module's objects."""
     for layer in module.modules():
         for value in vars(layer).values():
-            if isinstance(value, Tensor) and not value.is_leaf:
+            # Each layer has a dozen empty tables of hooks, which are most of deepcopy's work.
+            if type(value) in (OrderedDict, set) and not value:
+                copies[id(value)] = type(value)()
+            # It refuses tensors that carry a graph, such as cached activations and pruned weights.
+            elif isinstance(value, Tensor) and not value.is_leaf:
                 copies[id(value)] = value.detach()
-    problem = f"Cannot copy the model {type(module).__name__}"
+    name = module.info.name if isinstance(module, Classifier) else type(module).__name__
+    problem = f"Cannot copy the model {name}"
     # With gradients on, a TorchScript module would copy its parameters with a graph.
     with refusing(problem, "Make it work with copy.deepcopy."), torch.no_grad():
         return copy.deepcopy(module, copies)

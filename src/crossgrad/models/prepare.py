@@ -1,6 +1,5 @@
 """A private copy of a classifier, tuned for input gradients. The original is never touched."""
 
-import copy
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,9 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from crossgrad.errors import InputError
-from crossgrad.models.classifier import Classifier, frozen_twin
+from crossgrad.models.classifier import Classifier, deep_copy, frozen_twin
 from crossgrad.models.folding import FoldablePairs
-from crossgrad.models.refusals import refusing
 
 # What a pass keeps, as a multiple of its image: about 130 for a plain ResNet-50.
 _USUAL_ACTIVATIONS = 130
@@ -114,8 +112,4 @@ def _tracked(example: Tensor, layout: torch.memory_format) -> Tensor:
 
 
 def _frozen_copy(model: Classifier, example: Tensor) -> Classifier:
-    problem = f"Cannot copy the model {model.info.name}"
-    # With gradients on, a TorchScript module would copy its parameters with a graph.
-    with refusing(problem, "Make it work with copy.deepcopy."), torch.no_grad():
-        duplicate = copy.deepcopy(model)
-    return duplicate.eval().requires_grad_(False).to(example.device, example.dtype)
+    return deep_copy(model, {}).eval().requires_grad_(False).to(example.device, example.dtype)

@@ -40,6 +40,11 @@ class SkipBlock:
     wiring: Wiring
     opens_stage: bool
 
+    @property
+    def decays(self) -> bool:
+        """SGM leaves the first block of a ResNet's stage."""
+        return self.wiring.dense or not self.opens_stage
+
 
 def skip_blocks(model: Classifier) -> list[SkipBlock]:
     """The known blocks in order; none for another family. Refuses a network that has only some."""

@@ -1,7 +1,7 @@
 """BPA's backward pass: soft derivatives for the later ReLUs and for the first max-pool."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -27,33 +27,46 @@ def usual_soft_start(model: Classifier) -> str:
     return next(later, middle)
 
 
+def relus_from(model: Classifier, start: str) -> dict[str, nn.Module]:
+    later = itertools.dropwhile(lambda layer: layer[0] != start, named_layers(model).items())
+    return {name: layer for name, layer in later if type(layer) is nn.ReLU}
+
+
+def give_slope(relu: nn.Module, slope: Callable[[Tensor], Tensor]) -> None:
+    """Replace a ReLU's derivative with a function of its input."""
+    relu.forward = partial(_SoftReLU.apply, slope)
+
+
 def soften(model: Classifier, start: str | None, temperature: float) -> None:
     start = usual_soft_start(model) if start is None else find_layer(model, start)
-    layers = named_layers(model)
-    later = itertools.dropwhile(lambda name: name != start, layers)
-    relus = {name: layers[name] for name in later if type(layers[name]) is nn.ReLU}
+    relus = relus_from(model, start)
     if not relus:
         raise InputError(
             f"bpa acts on ReLU layers, and {model.info.name} has none from {start} on. Use a "
             "network with ReLUs, an earlier start, or another method."
         )
     for relu in relus.values():
-        relu.forward = _SoftReLU.apply
-    pool = next((each for each in layers.values() if type(each) is nn.MaxPool2d), None)
+        give_slope(relu, _silu_slope)
+    pool = next((each for each in named_layers(model).values() if type(each) is nn.MaxPool2d), None)
     if pool is not None and not pool.return_indices:
         pool.forward = partial(_SoftPool.apply, pool, temperature)  # type: ignore[method-assign]
     RuleWatch(model, "bpa", relus)
 
 
+def _silu_slope(inputs: Tensor) -> Tensor:
+    return torch.ops.aten.silu_backward(torch.ones_like(inputs), inputs)
+
+
 class _SoftReLU(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor) -> Tensor:
-        ctx.save_for_backward(inputs)
+    def forward(ctx: Any, slope: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        # Not the input, which a network may go on to change in place.
+        ctx.save_for_backward(slope(inputs))
         return inputs.relu()
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return torch.ops.aten.silu_backward(gradient, *ctx.saved_tensors)
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        return None, gradient * ctx.saved_tensors[0]
 
 
 class _SoftPool(torch.autograd.Function):

@@ -65,6 +65,8 @@ def forecast(run: CheckedRun) -> Forecast:
         images = sum(map(len, folder.crafting(arm).missing()))
         rows = images * ((arm.gradients or 0) - max(shared, default=0))
         seconds = rows and rows * per_gradient(attack.surrogates)
+        if rows:
+            seconds *= run.surrogates.attacker(attack.surrogates).gradient_share(attack.method)
         arms.append(ArmForecast(arm, rows * len(arm.surrogates), seconds))
     run.surrogates.release()
 

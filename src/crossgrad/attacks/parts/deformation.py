@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from crossgrad.attacks.citations import LIN_2024
 from crossgrad.attacks.contracts import Estimator
+from crossgrad.attacks.geometry import sampled
 from crossgrad.attacks.job import Gradients, Job, Probe, State
 from crossgrad.attacks.points import PullBack, gradients_through, traced, with_gradients
 from crossgrad.attacks.registry import register
@@ -35,8 +36,7 @@ class Deformation(Estimator):
             )
 
         def warp(offset: Tensor, pixels: Tensor) -> Tensor:
-            grid = state["grid"].addcmul(state["pull"], offset)
-            return functional.grid_sample(pixels, grid, align_corners=False)
+            return sampled(pixels, state["grid"].addcmul(state["pull"], offset))
 
         def trial(sample: int) -> tuple[Probe, tuple[Tensor, PullBack]]:
             offset = probe.draws.child("offset", sample).symmetric(1, 1, 2).to(pixels)

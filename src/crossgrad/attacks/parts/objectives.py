@@ -2,11 +2,13 @@
 
 import math
 
+from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
 from crossgrad.attacks.contracts import LogitObjective
 from crossgrad.attacks.registry import register
+from crossgrad.settings import Share
 
 # float32 cannot tell a probability this close to 1 from 1.
 _LEAST_DOUBT = 1e-7
@@ -43,6 +45,18 @@ class CrossEntropy(LogitObjective):
         return functional.softplus(fixed) + fixed.sigmoid().clamp_min(_LEAST_DOUBT) * (
             margin - fixed
         )
+
+
+@register("soft-margin")
+class SoftMargin(LogitObjective):
+    """A share of the other classes' softened maximum, less the class's own logit."""
+
+    weight: Share = 0.6
+    temperature: PositiveFloat = 4.0
+
+    def away_from(self, logits: Tensor, classes: Tensor) -> Tensor:
+        rivals = (without(logits, classes) / self.temperature).logsumexp(1)
+        return self.weight * self.temperature * rivals - logit_of(logits, classes)
 
 
 @register("probability")

@@ -1,13 +1,14 @@
 """Rules that change a surrogate's backward pass."""
 
-from pydantic import PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 
 from crossgrad.attacks import citations as cite
 from crossgrad.attacks.contracts import BackwardRule
 from crossgrad.attacks.registry import register
-from crossgrad.models.attention_backward import fix_attention, regularise_tokens
+from crossgrad.models.attention_backward import TOKEN_FACTORS, fix_attention, regularise_tokens
 from crossgrad.models.backward import decay_branches, linearise, usual_gamma, usual_start
 from crossgrad.models.classifier import Classifier
+from crossgrad.models.relaxed_backward import find_sites, relax
 from crossgrad.models.smooth_backward import soften, usual_soft_start
 from crossgrad.settings import Share
 
@@ -60,6 +61,26 @@ class SoftBackward(BackwardRule):
         soften(model, self.start, self.temperature)
 
 
+@register("relaxed")
+class RelaxedBackward(BackwardRule):
+    """Softens later ReLUs and favours earlier skip connections, if any; on a ViT, it is TGR."""
+
+    sharpness: NonNegativeFloat = 1.7
+    """Of the sigmoid that stands for a ReLU's derivative. 0 leaves the ReLUs as they are."""
+    gamma: Share = 0.6
+
+    def choices(self, model: Classifier) -> dict[str, object]:
+        sites = find_sites(model)
+        return {
+            "soft_from": next(iter(sites.relus), None),
+            "branches": len(sites.branches),
+            "vit_blocks": sites.vit_blocks,
+        }
+
+    def install(self, model: Classifier) -> None:
+        relax(model, self.sharpness, self.gamma)
+
+
 @register("pna", cite=cite.WEI_2022)
 class FixedAttention(BackwardRule):
     """Treats a transformer's attention weights as constants."""
@@ -78,9 +99,9 @@ class FixedAttention(BackwardRule):
 class TokenRegularisation(BackwardRule):
     """Scales a transformer's gradients in each block, and drops those of the extreme tokens."""
 
-    attention: Share = 0.25
-    qkv: Share = 0.75
-    mlp: Share = 0.5
+    attention: Share = TOKEN_FACTORS[0]
+    qkv: Share = TOKEN_FACTORS[1]
+    mlp: Share = TOKEN_FACTORS[2]
 
     def install(self, model: Classifier) -> None:
         regularise_tokens(model, self.attention, self.qkv, self.mlp)

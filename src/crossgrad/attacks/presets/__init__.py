@@ -3,6 +3,7 @@
 from crossgrad.attacks.presets import (  # noqa: F401
     ai_fgtm,
     aoa,
+    auto,
     backward,
     baselines,
     features,

@@ -1,7 +1,7 @@
 """Choosing an audit's surrogates, attacks, effort and number of images."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
@@ -41,11 +41,8 @@ _ENOUGH_IMAGES = 200
 _FEWEST_IMAGES = 4
 _SHARE_FOR_PASSES = 0.8
 _PGD_STEPS = {"low": 10, "medium": 20, "high": 50}
-_TRANSFER = {
-    "low": "di:p=0.7+mi:steps=10",
-    "medium": "di:p=0.7+mi+rig:points=4,steps=10",
-    "high": "di:p=0.7+mi+rig:points=10,steps=20",
-}
+# An audit asks for the worst case within eps, however visible.
+_TRANSFER = "auto:effort={effort},fill=1"
 
 
 @dataclass(frozen=True)
@@ -55,10 +52,13 @@ class _Setting:
     request: AuditRequest
     white_box: Ensemble
     surrogates: Ensemble
+    chosen_before: Mapping[str, str]
+    """The SPEC of each attack that the folder already has, by its name."""
 
     def attacks(self, effort: Effort) -> Iterator[tuple[AuditKind, Attack]]:
         def attack(label: str, spec: str, eps: float, models: Ensemble) -> Attack:
             name = f"{label} at {format_eps(eps, 'linf')}"
+            spec = self.chosen_before.get(name, spec)
             return Attack(name, spec, label, resolve_method(spec, eps), models, self.request.seed)
 
         def pgd(label: str, eps: float) -> Attack:
@@ -68,8 +68,8 @@ class _Setting:
         for eps in self.request.eps:
             yield "noise", attack("Noise", "noise", eps, self.surrogates or self.white_box)
             if self.surrogates:
-                label = f"Transfer ({effort} effort)"
-                yield "transfer", attack(label, _TRANSFER[effort], eps, self.surrogates)
+                label, spec = f"Transfer ({effort} effort)", _TRANSFER.format(effort=effort)
+                yield "transfer", attack(label, spec, eps, self.surrogates)
             if self.white_box:
                 yield "one-step", attack("White-box, one step", "fgsm", eps, self.white_box)
                 yield "white-box", pgd("White-box", eps)
@@ -88,10 +88,12 @@ def plan_audit(
     images = open_images(data, model_classes=class_names_of(source), **first_few)
     example = to_pixels(images.read(0, canvas_for(asked.size, [source])))[None]
     model = open_model(source, device, example)
+    earlier = read_manifest(out)
     setting = _Setting(
         asked,
         white_box=(model,) if _has_gradients(model, example.to(device)) else (),
         surrogates=_surrogates(model, asked, device, example.to(device)),
+        chosen_before={arm.name: arm.method for arm in earlier.arms} if earlier else {},
     )
     if not (setting.white_box or setting.surrogates):
         raise InputError(
@@ -100,7 +102,6 @@ def plan_audit(
         )
 
     effort, limit = asked.effort, asked.limit
-    earlier = read_manifest(out)
     if earlier and earlier.audit:
         effort, limit = effort or earlier.audit.effort, limit or earlier.audit.limit
     elif asked.time or not effort:
@@ -181,16 +182,19 @@ def _is_the_same(surrogate: Classifier, model: Classifier, example: Tensor) -> b
 def _seconds_per_image(
     setting: _Setting, model: Classifier, example: Tensor, device: torch.device
 ) -> dict[Effort, float]:
-    per_gradient = {
-        models: gradient_seconds(Attacker(models, example, device=device), example)
+    attackers = {
+        models: Attacker(models, example, device=device)
         for models in filter(None, (setting.white_box, setting.surrogates))
     }
+    per_gradient = {models: gradient_seconds(each, example) for models, each in attackers.items()}
+
+    def crafting(attack: Attack) -> float:
+        share = attackers[attack.surrogates].gradient_share(attack.method)
+        return attack.method.gradients * share * per_gradient[attack.surrogates]
+
     # Saving, reading and measuring an image take about this long for each of its values.
     per_arm = forward_seconds(model, example) + 2e-3 + 2e-7 * example.numel()
     return {
-        effort: sum(
-            per_arm + attack.method.gradients * per_gradient[attack.surrogates]
-            for _, attack in setting.attacks(effort)
-        )
+        effort: sum(per_arm + crafting(attack) for _, attack in setting.attacks(effort))
         for effort in get_args(Effort)
     }

@@ -1,0 +1,77 @@
+"""The views of `auto`: a random affine warp, and a fainter perturbation."""
+
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from crossgrad.attacks.contracts import View
+from crossgrad.attacks.geometry import Places
+from crossgrad.attacks.job import Job, Rows
+from crossgrad.attacks.registry import register
+from crossgrad.models.classifier import Classifier
+from crossgrad.models.resizing import resize
+from crossgrad.settings import Share
+
+# Below this side, a model is seldom trained to withstand such warps.
+_SMALL_SIDE = 128
+
+
+@register("fade")
+class Fade(View):
+    """Shows only a share of the perturbation, so that the surrogate stays near its clean state."""
+
+    keep: float = Field(0.65, gt=0, le=1)
+
+    def apply(self, rows: Rows, job: Job) -> Tensor:
+        return job.clean[rows.image].lerp(rows.pixels, self.keep)
+
+
+@register("warp")
+class Warp(View):
+    """Mirrors, turns, zooms, stretches and shifts at random, with reflected borders."""
+
+    copies: PositiveInt = 1
+    degrees: float = Field(28, ge=0, le=180)
+    zoom: float = Field(0.33, ge=0, le=2)
+    stretch: float = Field(0.15, ge=0, le=2)
+    """Half-widths of the logarithms of the scale and of each axis's own factor."""
+    shift: Share = 0.05
+    """As a share of the side."""
+    size: float = Field(1, ge=0.25, le=1)
+    """Renders at this share of the model's input side, if the model is large and takes that."""
+    p: Share | None = None
+    """The share of copies that are warped: by default all, or half if the model is small."""
+
+    @property
+    def cost(self) -> int:
+        return self.copies
+
+    @property
+    def shrink(self) -> float:
+        return self.size
+
+    def choices(self, model: Classifier) -> dict[str, object]:
+        return {"size": model.shrink}
+
+    def apply(self, rows: Rows, job: Job) -> Tensor:
+        model, pixels = job.surrogate.members[rows.member].model, rows.pixels
+        own_size = model.info.size or (pixels.shape[2], pixels.shape[3])
+        p = (0.5 if min(own_size) < _SMALL_SIDE else 1) if self.p is None else self.p
+        if (size := model.shrunk(own_size)) != own_size:
+            # Sampling a large canvas directly would miss most of its pixels.
+            pixels = resize(pixels, own_size, model.info.interpolation)
+        else:
+            size = pixels.shape[2], pixels.shape[3]
+
+        is_warped = rows.draws.child("chance").uniform(1, 1, 1) < p
+        amounts = rows.draws.symmetric(6, 1, 1).to(pixels) * is_warped
+        mirror, turn, zoom, stretch, down, across = amounts.unbind(1)
+        (height, width), grid = pixels.shape[2:], Places.grid(size, pixels)
+        tall, wide = ((self.zoom * zoom + sign * self.stretch * stretch).exp() for sign in (1, -1))
+        places = Places(
+            grid.down * (tall * height / size[0]),
+            grid.across * (wide.copysign(mirror.sign() + 0.5) * width / size[1]),
+        ).turned(self.degrees * turn)
+        shifted = Places(
+            places.down + self.shift * height * down, places.across + self.shift * width * across
+        )
+        return shifted.read(pixels, outside="reflection")

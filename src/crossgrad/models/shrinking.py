@@ -1,0 +1,25 @@
+"""Running a network on a smaller input than its own, which costs less by the area."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from crossgrad.models.prepare import Prepared
+
+
+def allowed_to_shrink(member: Prepared, share: float, example: Tensor) -> Prepared:
+    """Takes over the model. One that is small, or tied to its own size, stays as it is."""
+    model = member.model
+    own = model.info.size or (example.shape[2], example.shape[3])
+    model.shrink = share
+    try:
+        with torch.no_grad():
+            logits = member(example.new_full((1, example.shape[1], *model.shrunk(own)), 0.5))
+        fits = logits.shape == (1, model.info.classes) and bool(logits.isfinite().all())
+    # Networks refuse a size in many ways: assertions, shape errors and exceptions of their own.
+    except Exception:
+        fits = False
+    if not fits or model.shrunk(own) == own:
+        model.shrink = 1.0
+    return replace(member, bytes_per_row=round(member.bytes_per_row * model.shrink**2))

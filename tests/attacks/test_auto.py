@@ -1,0 +1,193 @@
+"""`auto`: its equations, its limits on visible change, and the networks that it adapts to."""
+
+import copy
+import math
+
+import numpy as np
+import pytest
+import timm
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage, optimize
+from skimage.metrics import peak_signal_noise_ratio
+from torch import nn
+
+import crossgrad
+from crossgrad.attacks import Attacker, resolve_method
+from crossgrad.models.classifier import as_classifier
+from tests.attacks import naive_rules
+from tests.attacks.families import DENSENETS, RESNETS, VGGS, tiny, tiny_vit, tv_resnet
+from tests.attacks.naive import Naive, blur
+from tests.attacks.test_feature_equations import slope
+from tests.attacks.test_later_rules import assert_direction, with_slope_of
+from tests.networks import pictures, seeded, small_cnn
+
+EPS = 8 / 255
+
+
+def psnr(clean, adversarial):
+    pairs = zip(
+        *((255 * each).round().byte().numpy() for each in (clean, adversarial)), strict=True
+    )
+    return np.array([peak_signal_noise_ratio(*pair) for pair in pairs])
+
+
+class Spy(nn.Module):
+    """Keeps what it is given, in a list that its copies share."""
+
+    def __init__(self, network):
+        super().__init__()
+        seen = []
+        self.network, self.note, self.seen = network, lambda x: seen.append(x), lambda: seen
+
+    def forward(self, pixels):
+        self.note(pixels.detach().clone())
+        return self.network(pixels)
+
+
+def recorded(model, images, spec="auto"):
+    described = Attacker(model, images).describe(resolve_method(spec).stages[0])
+    return {part.pop("part"): part for part in described["parts"]}
+
+
+def test_it_is_the_default():
+    images, labels = pictures(1)
+    default, named = (crossgrad.attack(small_cnn(), images, labels, *s) for s in ([], ["auto"]))
+    assert torch.equal(default, named)
+
+
+@pytest.mark.parametrize("targeted", [False, True])
+def test_it_follows_its_equations(targeted):
+    model, (images, labels) = small_cnn().double(), pictures(1, dtype=torch.float64)
+    n = Naive([model], images[0], labels[0] + targeted, eps=EPS, steps=9, targeted=targeted)
+    spec = "soft-margin+fade+ti:kernel=5+linear+falling+fill:steps=9,step=4/255"
+    ours = crossgrad.attack(model, images, labels, spec, targets=labels + 1 if targeted else None)
+
+    def value(u):
+        z = model(n.x + 0.65 * (u - n.x))[0]
+        others = torch.cat([z[: n.label], z[n.label + 1 :]])
+        return n.sign * (0.6 * 4 * (others / 4).exp().sum().log() - z[n.label])
+
+    def rms(u):
+        return float((u - n.x).square().mean().sqrt())
+
+    u, most = n.x, 0.74 * EPS
+    for factor in np.linspace(1.8, 0.2, 19)[1::2]:
+        g = blur(slope(value, u), 5)
+        u = n.P(u + 4 / 255 * 0.74 * factor * g / g.abs().mean())
+        u = n.x + (u - n.x) * min(1, most / rms(u))
+    gain = optimize.brentq(lambda k: rms(n.P(n.x + k * (u - n.x))) - most, 0.5, 50)
+    torch.testing.assert_close(ours, n.P(n.x + gain * (u - n.x)), atol=0.05 / 255, rtol=0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_warp_is_scipys_affine_transform(seed):
+    spy, (images, labels) = Spy(small_cnn().double()), pictures(1, dtype=torch.float64)
+    crossgrad.attack(spy, images, labels, "warp:p=1", steps=1, seed=seed)
+    draws = Naive([], images[0], 0, eps=EPS, steps=1, seed=seed).at(0).child("Warp", 0)
+    mirror, turn, zoom, stretch, *shift = draws.split(torch.tensor([0])).symmetric(6)[0].tolist()
+    cos, sin = math.cos(math.radians(28 * turn)), math.sin(math.radians(28 * turn))
+    scales = np.exp(0.33 * zoom + 0.15 * stretch * np.array([1, -1])) * [1, np.sign(mirror)]
+    matrix, size = np.array([[cos, sin], [-sin, cos]]) * scales, np.array(images.shape[2:])
+    offset = (size - 1) / 2 - matrix @ (size - 1) / 2 + 0.05 * size * shift
+    for plane, seen in zip(images[0], spy.seen()[-1][0], strict=True):
+        expected = ndimage.affine_transform(plane, matrix, offset, order=1, mode="reflect")
+        np.testing.assert_allclose(seen, expected, atol=1e-9)
+
+
+def test_the_relaxed_backward_pass():
+    def soft(a):
+        k = 1.7 / a.detach().abs().mean()
+        return with_slope_of(torch.logaddexp(k * a, torch.zeros_like(a)) / k, a.relu())
+
+    naive = copy.deepcopy(tiny("tv-bottleneck"))
+    for block in (naive.layer3[1], *naive.layer4):
+        block.relu.forward = soft
+    assert_direction(tiny("tv-bottleneck"), "relaxed", naive_rules.sgm(naive, ["layer1.1"], 0.6))
+
+
+@given(
+    floor=st.floats(30, 58),
+    levels=st.sampled_from([1, 4, 7.65, 16]),
+    spec=st.sampled_from(["auto:steps=2,psnr={}", "mi-fgsm:steps=2+psnr:db={}", "fgsm+psnr:db={}"]),
+    seed=st.integers(0, 9),
+)
+def test_every_saved_image_keeps_the_floor_and_eps(floor, levels, spec, seed):
+    images, labels = pictures(2, seed=seed)
+    options = {"eps": levels / 255, "quantise": True}
+    result = crossgrad.attack(small_cnn(), images, labels, spec.format(floor), **options)
+    assert (floor <= psnr(images, result)).all() and psnr(images, result).max() < math.inf
+    assert ((result - images) * 255).round().abs().max() <= math.floor(levels)
+
+
+@pytest.mark.parametrize(
+    ("spec", "options", "expected"),
+    [
+        ("auto", {}, -20 * math.log10(0.74 * EPS)),
+        ("auto:psnr=38", {}, 38),
+        ("auto:psnr=38", {"norm": "l2", "eps": 3.0}, 38),
+    ],
+)
+def test_the_allowance_is_used_up(spec, options, expected):
+    images, labels = pictures(2)
+    result = crossgrad.attack(small_cnn(), images, labels, spec, quantise=True, **options)
+    assert psnr(images, result) == pytest.approx(expected, abs=0.03)
+
+
+def test_it_comes_near_the_optimum_of_a_model_that_no_warp_suits():
+    model = seeded(lambda: nn.Sequential(nn.Flatten(), nn.Linear(3 * 20 * 24, 2)))
+    images, labels = 0.25 + pictures(1)[0] / 2, torch.tensor([0])
+    change = crossgrad.attack(model, images, labels, "auto:fill=1") - images
+    towards = (model[1].weight[1] - model[1].weight[0]).detach()
+    assert change.flatten() @ towards > 0.6 * EPS * towards.abs().sum()
+
+
+NETWORKS = {name: lambda name=name: tiny(name) for name in RESNETS | DENSENETS | VGGS} | {
+    "vit": tiny_vit,
+    "scripted": lambda: torch.jit.script(tv_resnet().double()),
+    "mobilenet": lambda: seeded(lambda: timm.create_model("test_efficientnet")).double(),
+    "one layer": lambda: seeded(lambda: nn.Sequential(nn.Flatten(), nn.Linear(3072, 2))).double(),
+}
+
+
+@pytest.mark.filterwarnings("error::crossgrad.attacks.GradientWarning")
+@pytest.mark.parametrize("name", NETWORKS)
+def test_it_works_on_any_network(name):
+    images, labels = pictures(1, (3, 32, 32), dtype=torch.float64)
+    result = crossgrad.attack(NETWORKS[name](), images, labels, steps=2)
+    assert (result - images).square().mean().sqrt() == pytest.approx(0.74 * EPS, rel=0.01)
+
+
+def test_each_member_gets_the_smallest_size_that_it_takes_and_the_record_says_so():
+    images, labels = pictures(1, (3, 224, 224), dtype=torch.float64)
+    members = [Spy(tiny("tv-basic")), Spy(tiny_vit(224))]
+    crossgrad.attack(members, images, labels, "auto:effort=low", steps=1)
+    assert [each.seen()[-1].shape[2:] for each in members] == [(160, 160), (224, 224)]
+    record = recorded(members, images)
+    assert record["Warp"]["size"] == [6 / 7, 1]
+    assert record["RelaxedBackward"]["soft_from"] == ["network.layer3.1.relu", None]
+    assert recorded(members[0], images[..., :64, :64])["Warp"]["size"] == 1
+
+
+def test_every_pixel_of_a_large_canvas_has_a_gradient():
+    model = as_classifier(small_cnn(), pictures(1)[0])
+    model.info = model.info.model_copy(update={"size": (224, 224)})
+    images, labels = 0.25 + pictures(1, (3, 500, 700))[0] / 2, [0]
+    result = crossgrad.attack(model, images, labels, "warp:size=5/7,p=0", steps=1)
+    assert (result != images).float().mean() > 0.999
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        ("auto:effort=most", "'low', 'medium' or 'high'"),
+        ("auto:psnr=380", "psnr=380"),
+        ("auto+di", "must come last"),
+        ("auto+ilpd", "two sizes"),
+        ("auto+sgm", "both set the backward rule"),
+    ],
+)
+def test_settings_without_meaning_are_refused(spec, cause):
+    with pytest.raises(crossgrad.InputError, match=cause):
+        resolve_method(spec)
