@@ -23,6 +23,8 @@ from crossgrad.attacks.registry import REGISTRY
 from crossgrad.draws import Draws
 
 SMALL = "resnet18:weights=random,size=32,classes=10"
+SMALL_VIT = "test_vit:weights=random,size=32,classes=10"
+SHORTENED = {"ops": "ops:neighbours=2,operators=2", "l2t": "l2t:copies=2"}
 DEFENSES = ["none", "jpeg", "bit-depth", "fd", "rp:samples=2", "mmd", "rs:samples=12"]
 
 
@@ -38,10 +40,13 @@ def checks(device):
     ]
     yield "draws", torch.equal(*draws)
     # In float64, which TF32 does not touch.
-    model, images = crossgrad.load_model(SMALL).double(), pictures(2, 32).double()
+    resnet, vit = (crossgrad.load_model(name).double() for name in (SMALL, SMALL_VIT))
+    images = pictures(2, 32).double()
     for name, entry in sorted(REGISTRY.items()):
         if entry.is_preset:
-            call = partial(crossgrad.attack, model, images, [0, 1], name, steps=1)
+            model = vit if name in ("pna-patchout", "tgr") else resnet
+            spec = SHORTENED.get(name, name)
+            call = partial(crossgrad.attack, model, images, [0, 1], spec, steps=1)
             agree = torch.isclose(call(device=device), call(device="cpu"), atol=1e-6)
             yield name, agree.float().mean() > 0.99
     model = crossgrad.load_model(SMALL)
@@ -69,7 +74,8 @@ def timings(device, name, side, count, rounds):
     def finished(call):
         return lambda: call().sum().item()
 
-    for method, number, steps, gradients in (("taig-r", few, 4, 120), ("mi-fgsm", count, 10, 10)):
+    cases = (("taig-r", few, 4, 120), ("mi-fgsm", count, 10, 10), ("auto", count, 10, 10))
+    for method, number, steps, gradients in cases:
         contenders, counts = {}, {}
         for precision, compile in (("fp32", False), ("bf16", False), ("bf16", True)):
             attacker = crossgrad.Attacker(model, images, precision=precision, compile=compile)

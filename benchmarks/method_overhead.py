@@ -1,4 +1,4 @@
-"""Each preset's time on ResNet-50, and the share of it spent outside the network's passes.
+"""Each preset's time on ResNet-50 or ViT-S, and the share of it spent outside the network's passes.
 
     python benchmarks/method_overhead.py DATA
 
@@ -22,7 +22,15 @@ from crossgrad.data import Canvas, open_images
 from crossgrad.models import Classifier
 from crossgrad.models.relevance import Relevance
 
-SHORTENED = {"cw": "cw:rounds=1"}
+SHORTENED = {
+    "cw": "cw:rounds=1",
+    "ops": "ops:neighbours=1,operators=7",
+    "l2t": "l2t:chains=2,copies=4",
+    **{name: f"{name}:samples=4" for name in ("decowa", "pgn", "mef", "ssm", "fia", "naa", "bfa")},
+    **{name: f"{name}:copies=8" for name in ("bsr", "sia")},
+    "mig": "mig:points=8",
+}
+FOR_TRANSFORMERS = ("pna-patchout", "tgr")
 
 
 class Stopwatch:
@@ -69,7 +77,10 @@ def main():
     data = open_images(given.data, limit=4)
     images = torch.stack([data.read(i, Canvas((224, 224))) for i in range(4)]) / 255
     labels = torch.tensor([sample.label for sample in data.samples])
-    attacker = crossgrad.Attacker(crossgrad.load_model("resnet50.tv_in1k"), images)
+    on_resnet, on_vit = (
+        crossgrad.Attacker(crossgrad.load_model(name), images)
+        for name in ("resnet50.tv_in1k", "vit_small_patch16_224:weights=random")
+    )
     pool, watch = Pool.of(images, labels), Stopwatch()
     presets = [
         name for name, each in sorted(REGISTRY.items()) if each.is_preset and name != "noise"
@@ -84,9 +95,10 @@ def main():
             patches.enter_context(mock.patch.object(owner, name, wrapped))
         for name in given.only or presets:
             method = resolve_method(SHORTENED.get(name, name), steps=1)
-            count = max(4 // method.gradients, 1)
+            count = max(4 // max(method.stages[0].rows_per_step, 1), 1)
             if method.gradients < 4:
                 method = resolve_method(SHORTENED.get(name, name), steps=2)
+            attacker = on_vit if name in FOR_TRANSFORMERS else on_resnet
             attacker.check(method, labels, None, pool)
             totals, outside = [], []
             for _ in range(given.rounds):

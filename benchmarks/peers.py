@@ -3,7 +3,8 @@
 pip install --no-deps torchattacks  # It pins an old version of requests, which it never uses.
 python benchmarks/peers.py headline DATA  # whole `crossgrad.attack` calls, with preparation
 python benchmarks/peers.py methods DATA   # every shared method, on a prepared Attacker
-    python benchmarks/peers.py floor DATA     # against the arithmetic, and where the time goes
+python benchmarks/peers.py later DATA     # the same for the methods after the two papers
+python benchmarks/peers.py floor DATA     # against the arithmetic, and where the time goes
 """
 
 import argparse
@@ -27,6 +28,7 @@ from crossgrad.attacks.parts.paths import StraightPath
 from crossgrad.data import Canvas, open_images
 
 MODEL = "resnet50.tv_in1k"
+VIT = "vit_base_patch16_224"
 FLOP_A_GRADIENT = 16.4e9
 
 # Our SPEC, steps, and each peer's class with the settings that give as many gradients.
@@ -44,18 +46,37 @@ SHARED = [
     ("sgm+mi", 3, ("SGM", {"hook_cfg": "resnet50"}), None),
     ("cw:rounds=1", 3, None, ("CW", {})),
 ]
+# Only torchattack has these. Its L2T is left out, as some of its operations need CUDA.
+AT_LAYER = {"feature_layer_cfg": "layer2.3"}
+LATER = [
+    ("bsr:copies=2", 1, ("BSR", {"num_scale": 2})),
+    ("ssm:samples=2", 1, ("SSA", {"num_spectrum": 2})),
+    ("decowa:samples=1", 1, ("DeCoWA", {"num_warping": 1})),
+    ("mig:points=2", 1, ("MIG", {"s_factor": 2})),
+    ("mumodig:copies=1", 1, ("MuMoDIG", {"n_trans": 1})),
+    ("fia:samples=3", 1, ("FIA", {"num_ens": 3, **AT_LAYER})),
+    ("naa:samples=3", 1, ("NAA", {"num_ens": 3, **AT_LAYER})),
+    ("bfa:samples=2", 1, ("BFA", {"num_ens": 2, **AT_LAYER})),
+    ("ilpd", 2, ("ILPD", AT_LAYER)),
+    ("bpa", 2, ("BPA", {"hook_cfg": "resnet50"})),
+]
+ON_TRANSFORMERS = [
+    ("pna-patchout", 1, ("PNAPatchOut", {"hook_cfg": VIT})),
+    ("tgr", 1, ("TGR", {"hook_cfg": VIT})),
+]
 
 
 class Field:
-    def __init__(self, data, count, rounds):
+    def __init__(self, data, count, rounds, name=MODEL):
         data = open_images(data, limit=count)
         self.images = torch.stack([data.read(i, Canvas((224, 224))) for i in range(count)]) / 255
         self.labels = torch.tensor([sample.label for sample in data.samples])
-        self.ours, self.rounds = crossgrad.load_model(MODEL), rounds
+        self.ours = crossgrad.load_model(name, **{} if name == MODEL else {"weights": "random"})
+        self.rounds = rounds
         self.normalise = Normalize(self.ours.info.mean, self.ours.info.std)
-        self.network = timm.create_model(MODEL, pretrained=True).eval()
+        self.network = timm.create_model(name, pretrained=name == MODEL).eval()
 
-    def peers(self, steps, first, second):
+    def peers(self, steps, first, second=None):
         """As their READMEs use them, and with the weights frozen: name -> (network, call)."""
         contenders = {}
         for suffix, is_trainable in (("", True), (", frozen", False)):
@@ -73,10 +94,11 @@ class Field:
                 contenders[name + suffix] = network, partial(method, self.images, self.labels)
         return contenders
 
-    def race(self, title, ours, gradients, peers):
-        """Per gradient: a peer's are counted as they happen."""
+    def race(self, title, ours, gradients, peers, whole=False):
+        """Per gradient: a peer's are counted as they happen, unless `whole` calls are compared."""
         counts = dict.fromkeys(ours, gradients)
         counts |= {name: rows_through(*peer) for name, peer in peers.items()}
+        counts = dict.fromkeys(counts, gradients) if whole else counts
         for call in ours.values():
             call()
         seconds = interleave(ours | {name: call for name, (_, call) in peers.items()}, self.rounds)
@@ -135,17 +157,25 @@ def floor(data, rounds):
 
 
 def methods(data, rounds):
-    field = Field(data, 4, rounds)
+    race_each(Field(data, 4, rounds), SHARED, whole=False)
+
+
+def later(data, rounds):
+    race_each(Field(data, 2, rounds), LATER, whole=True)
+    race_each(Field(data, 2, rounds, VIT), ON_TRANSFORMERS, whole=True)
+
+
+def race_each(field, cases, whole):
     attacker = crossgrad.Attacker(field.ours, field.images)
     attacker.attack(field.images, field.labels, "bim", steps=3)
-    for spec, steps, *peers in SHARED:
+    for spec, steps, *peers in cases:
         call = partial(attacker.attack, field.images, field.labels, spec, eps=EPS, steps=steps)
         gradients = len(field.images) * resolve_method(spec, steps=steps).gradients
-        field.race(spec, {"fp32": call}, gradients, field.peers(steps, *peers))
+        field.race(spec, {"fp32": call}, gradients, field.peers(steps, *peers), whole)
 
 
 if __name__ == "__main__":
-    parts = {"headline": headline, "methods": methods, "floor": floor}
+    parts = {"headline": headline, "methods": methods, "later": later, "floor": floor}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("data")
