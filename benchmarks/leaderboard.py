@@ -43,16 +43,16 @@ EQUAL = [
 ]
 RIVAL = EQUAL[0]
 
-LOW_IN_PARTS = "soft-margin+fade+warp:size=5/7+relaxed+ti:kernel=5+linear+falling+fill"
-LOW_SCHEDULE = ":steps=18,step=2.45/255"
-ABLATIONS = [
+AUTO_IN_PARTS = "soft-margin+fade+warp:size={0}+relaxed+ti:kernel=5+linear+falling+fill:{1}"
+LOW_IN_PARTS = AUTO_IN_PARTS.format("5/7", "steps=18,step=2.45/255")
+MEDIUM_IN_PARTS = AUTO_IN_PARTS.format("6/7", "steps=40,step=1.644/255")
+SMALL_CHANGES = [("+relaxed", "+relaxed:gamma=1"), ("+fade", ""), ("soft-margin", "logit")]
+CHANGES = [
     ("+warp:size=5/7", "+warp:size=5/7,p=0"),
     ("+relaxed", "+relaxed:sharpness=0"),
-    ("+relaxed", "+relaxed:gamma=1"),
-    ("+fade", ""),
-    ("soft-margin", "logit"),
-    ("+ti:kernel=5", ""),
     ("+linear+falling", "+mi:mu=0.9"),
+    ("+ti:kernel=5", ""),
+    *SMALL_CHANGES,
 ]
 
 
@@ -69,6 +69,11 @@ class Contest:
 
 def pair(title, images, rival=RIVAL, **setting):
     return Contest(title, images, [replace(MEDIUM, **setting), Entry(rival, **setting)])
+
+
+def ablation(whole, in_parts, changes):
+    entries = [whole, *(Entry(in_parts.replace(*each)) for each in changes)]
+    return Contest("Ablation, on the tuning images", 24, entries, tuning=True)
 
 
 PARTS = {
@@ -92,12 +97,8 @@ PARTS = {
         ),
     ],
     "ablation": [
-        Contest(
-            "Ablation, on the tuning images",
-            24,
-            [LOW, *(Entry(LOW_IN_PARTS.replace(*each) + LOW_SCHEDULE) for each in ABLATIONS)],
-            tuning=True,
-        )
+        ablation(LOW, LOW_IN_PARTS, CHANGES),
+        ablation(MEDIUM, MEDIUM_IN_PARTS, SMALL_CHANGES),
     ],
 }
 

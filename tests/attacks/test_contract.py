@@ -57,6 +57,15 @@ def test_shape_type_and_budget_are_kept(name, shape):
     assert name == "cw" or not torch.equal(result, images)
 
 
+def test_it_has_a_gradient_in_bfloat16(name):
+    model, images, labels, pool = case(name, 1, (3, 32, 32))
+    images = images.float()
+    crafted = Attacker(model, images, precision="bf16").craft(
+        resolve_method(name, steps=1), images, labels, None, Pool.of(*pool), seed=0, quantise=True
+    )
+    assert crafted.tally.had_signal.all() and not crafted.tally.non_finite.any()
+
+
 def test_an_image_does_not_depend_on_its_batch(name):
     model, images, labels, pool = case(name, 2)
     options = {"method": name, "steps": 2, "pool": pool}

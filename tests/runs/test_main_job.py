@@ -188,7 +188,9 @@ def test_the_demo_transfers_between_pretrained_models(out):
     assert cli("demo", out=out).stdout.endswith(f"Report: {out / 'report.html'}\n")
     results = crossgrad.open_run(out)
     white_box = {r["method"]: r["success_rate"] for r in results.rows if r["victim_is_surrogate"]}
-    taig, noise = map(results.mean_transfer, ("di+mi+taig-r:points=6", "noise"))
+    auto, taig, noise = map(
+        results.mean_transfer, ("auto", "di+mi+taig-r:points=6,steps=10", "noise")
+    )
     assert white_box["mi-fgsm"] == 1
-    assert taig.value > noise.value
+    assert auto.value >= taig.value > noise.value
     assert all(row["max_linf"] <= 16 / 255 for row in results.rows)
