@@ -34,7 +34,7 @@ def relus_from(model: Classifier, start: str) -> dict[str, nn.Module]:
 
 def give_slope(relu: nn.Module, slope: Callable[[Tensor], Tensor]) -> None:
     """Replace a ReLU's derivative with a function of its input."""
-    relu.forward = partial(_SoftReLU.apply, slope)
+    relu.forward = lambda input: _SoftReLU.apply(input, slope, relu.inplace)
 
 
 def soften(model: Classifier, start: str | None, temperature: float) -> None:
@@ -59,14 +59,17 @@ def _silu_slope(inputs: Tensor) -> Tensor:
 
 class _SoftReLU(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, slope: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
-        # Not the input, which a network may go on to change in place.
+    def forward(
+        ctx: Any, inputs: Tensor, slope: Callable[[Tensor], Tensor], inplace: bool
+    ) -> Tensor:
         ctx.save_for_backward(slope(inputs))
-        return inputs.relu()
+        if inplace:
+            ctx.mark_dirty(inputs)
+        return functional.relu(inputs, inplace)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:
-        return None, gradient * ctx.saved_tensors[0]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return gradient * ctx.saved_tensors[0], None, None
 
 
 class _SoftPool(torch.autograd.Function):
