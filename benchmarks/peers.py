@@ -1,6 +1,7 @@
 """crossgrad against its peers on ResNet-50 at 224 pixels, interleaved in one process.
 
 pip install --no-deps torchattacks  # It pins an old version of requests, which it never uses.
+pip install kornia  # For torchattack's MUMODIG.
 python benchmarks/peers.py headline DATA  # whole `crossgrad.attack` calls, with preparation
 python benchmarks/peers.py methods DATA   # every shared method, on a prepared Attacker
 python benchmarks/peers.py later DATA     # the same for the methods after the two papers

@@ -220,8 +220,8 @@ def feature_mix(n, images):
     def direction(u, d):
         def forward(member, model, v):
             # Of the small network's layers, only the linear one is deep enough.
-            own = d.child("feature-mix", member).split(torch.tensor([0])).child(0)
-            chance, partner, *shares = own.uniform(8)[0]
+            own = d.child("feature-mix", member).split(torch.tensor([0]))
+            chance, (partner, *shares) = own.child("layers").uniform(), own.child(0).uniform(7)[0]
             a = (0.75 * torch.stack(shares) * (chance < 0.8)).double()
             return (1 - a) * model(v) + a * model(images)[int(2 * partner)]
 

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 import crossgrad
 from tests.attacks.families import tiny, tiny_vit
+from tests.attacks.naive import Naive
 from tests.attacks.test_feature_equations import slope
 from tests.networks import CLASSES, pictures, seeded, small_cnn
 
@@ -135,3 +136,30 @@ def cait():
 def test_a_part_that_would_do_nothing_is_refused(network, spec, cause):
     with pytest.raises(crossgrad.InputError, match=cause):
         crossgrad.attack(network(), IMAGES, LABELS, spec, steps=1)
+
+
+def test_feature_mixing_replaces_the_deep_convolutions_and_the_linear_layer():
+    network, partner = tiny("tv-basic"), IMAGES[1:]
+    naive, clean = copy.deepcopy(network), {}
+    # At a quarter of the input's width or less: all but the stem.
+    layers = [x for x in naive.modules() if isinstance(x, nn.Conv2d | nn.Linear)][1:]
+    images = 0.25 + IMAGES[:1] / 2
+    draws = Naive([], images[0], 0, eps=0.1, steps=1).at(0).child("feature-mix", 0)
+    draws = draws.split(torch.tensor([0]))
+    chosen = draws.child("layers").uniform(len(layers))[0] < 0.5
+
+    def mix(layer, _, output):
+        number = list(clean).index(layer) if clean.setdefault(layer, output) is not output else None
+        if number is not None and chosen[number]:
+            a = (0.75 * draws.child(number).uniform(1 + output.shape[1])[0, 1:]).double()
+            a = a.view(-1, *[1] * (output.dim() - 2))
+            return (1 - a) * output + a * clean[layer].detach()
+        return None
+
+    for layer in layers:
+        layer.register_forward_hook(mix)
+    naive(partner)
+    options = {"eps": 0.1, "norm": "l2", "steps": 1, "pool": (partner, [1])}
+    ours = crossgrad.attack(network, images, [0], "feature-mix:p=0.5", **options) - images
+    g = slope(lambda u: functional.cross_entropy(naive(u), torch.tensor([0])), images)
+    torch.testing.assert_close(ours, 0.1 * g / g.norm(), atol=1e-9, rtol=0)

@@ -17,7 +17,7 @@ from crossgrad.attacks.registry import register
 from crossgrad.draws import Draws
 from crossgrad.errors import InputError
 from crossgrad.models.classifier import Classifier
-from crossgrad.models.features import FeatureReader, altering
+from crossgrad.models.features import Change, FeatureReader, altering
 from crossgrad.models.layer_names import named_layers
 from crossgrad.models.prepare import Prepared
 from crossgrad.settings import PixelChange, Share
@@ -82,24 +82,38 @@ class CleanFeatureMix(Mixer):
             with ExitStack() as stack:
                 for member, bank in enumerate(banks):
                     draws = rows.draws.child("feature-mix", member).split(rows.copy)
-                    changes = {
-                        layer: partial(self._mixed, layer, clean, draws.child(number))
-                        for number, (layer, clean) in enumerate(bank.items())
-                    }
-                    stack.enter_context(altering(changes))
+                    stack.enter_context(altering(dict(self._changes(bank, draws))))
                 yield
 
         return mixing
 
-    def _mixed(self, layer: nn.Module, clean: Tensor, draws: Draws, feature: Tensor) -> Tensor:
+    def _changes(
+        self, bank: dict[nn.Module, Tensor], draws: Draws
+    ) -> Iterator[tuple[nn.Module, Change]]:
+        chosen = draws.child("layers").uniform(len(bank)).T < self.p
+        # Most layers are chosen by no row. Only a CPU can learn which without waiting.
+        needed = chosen.any(1).tolist() if chosen.is_cpu else [True] * len(bank)
+        for number, (layer, clean) in enumerate(bank.items()):
+            mixed = partial(self._mixed, layer, clean, draws, number, chosen[number, :, None])
+            yield layer, mixed if needed[number] else lambda feature: feature
+
+    def _mixed(
+        self,
+        layer: nn.Module,
+        clean: Tensor,
+        draws: Draws,
+        number: int,
+        chosen: Tensor,
+        feature: Tensor,
+    ) -> Tensor:
         if feature.shape[1:] != clean.shape[1:]:  # A layer that is called at several sizes.
             return feature
         axis = 1 if isinstance(layer, nn.Conv2d) else -1
-        chances = draws.uniform(2 + feature.shape[axis])
-        shares = chances[:, 2:] * (self.most * (chances[:, :1] < self.p))
+        chances = draws.child(number).uniform(1 + feature.shape[axis])
+        shares = chances[:, 1:] * (self.most * chosen)
         shape = [len(feature)] + [1] * (feature.dim() - 1)
         shape[axis] = -1
-        partner = (chances[:, 1] * len(clean)).long()
+        partner = (chances[:, 0] * len(clean)).long()
         return feature.lerp(clean[partner], shares.view(shape).to(feature))
 
 
