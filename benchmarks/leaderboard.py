@@ -84,6 +84,7 @@ PARTS = {
         Contest("Precision", 96, [replace(LOW, precision="fp32"), LOW]),
     ],
     "equal": [Contest("In auto's time", 16, [MEDIUM, *map(Entry, EQUAL)])],
+    "long": [Contest("In BSR's time", 12, [HIGH, Entry("sia:copies=28,steps=20")])],
     "wider": [
         pair("Targeted, 16/255", 24, "logit-ti-dim:steps=36", levels=16, targeted=True),
         pair("From DenseNet-121", 16, surrogate="DenseNet-121"),

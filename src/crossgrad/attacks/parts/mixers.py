@@ -90,7 +90,7 @@ class CleanFeatureMix(Mixer):
     def _changes(
         self, bank: dict[nn.Module, Tensor], draws: Draws
     ) -> Iterator[tuple[nn.Module, Change]]:
-        chosen = draws.child("layers").uniform(len(bank)).T < self.p
+        chosen = self.p > draws.child("layers").uniform(len(bank)).T
         # Most layers are chosen by no row. Only a CPU can learn which without waiting.
         needed = chosen.any(1).tolist() if chosen.is_cpu else [True] * len(bank)
         for number, (layer, clean) in enumerate(bank.items()):
