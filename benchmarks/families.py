@@ -18,7 +18,7 @@ import crossgrad
 # Name, side, and (images, steps) of each case.
 LARGE, SMALL = [(1, 10), (8, 2)], [(1, 10), (256, 1)]
 CASES = [
-    ("resnet18", 224, [*LARGE, (256, 1)]),
+    ("resnet18", 224, LARGE),
     ("resnet50", 224, LARGE),
     ("densenet121", 224, LARGE),
     ("inception_v3", 299, LARGE),

@@ -61,6 +61,7 @@ LATER = [
     ("ilpd", 2, ("ILPD", AT_LAYER)),
     ("bpa", 2, ("BPA", {"hook_cfg": "resnet50"})),
 ]
+NEED_WEIGHT_GRADIENTS = {"NAA"}
 ON_TRANSFORMERS = [
     ("pna-patchout", 1, ("PNAPatchOut", {"hook_cfg": VIT})),
     ("tgr", 1, ("TGR", {"hook_cfg": VIT})),
@@ -84,6 +85,8 @@ class Field:
             for name, peer in (("torchattack", first), ("torchattacks", second)):
                 # torchattacks asks for input gradients only, so freezing changes nothing there.
                 if peer is None or (suffix and name == "torchattacks" and first):
+                    continue
+                if suffix and peer[0] in NEED_WEIGHT_GRADIENTS:
                     continue
                 network = copy.deepcopy(self.network).requires_grad_(is_trainable)
                 settings = peer[1] | ({"steps": steps} if steps else {})
