@@ -61,7 +61,7 @@ LATER = [
     ("ilpd", 2, ("ILPD", AT_LAYER)),
     ("bpa", 2, ("BPA", {"hook_cfg": "resnet50"})),
 ]
-NEED_WEIGHT_GRADIENTS = {"NAA"}
+NEED_WEIGHT_GRADIENTS = {"NAA", "BFA"}
 ON_TRANSFORMERS = [
     ("pna-patchout", 1, ("PNAPatchOut", {"hook_cfg": VIT})),
     ("tgr", 1, ("TGR", {"hook_cfg": VIT})),
