@@ -57,11 +57,7 @@ def decay_branches(model: Classifier, gamma: float | None) -> None:
 
 def decay_branch(block: SkipBlock, factor: float) -> None:
     # The whole branch's gradient passes through conv1, and is narrow there.
-    scale_gradient(block.module.get_submodule("conv1"), factor)
-
-
-def scale_gradient(layer: nn.Module, factor: float) -> None:
-    layer.register_forward_hook(partial(_scale_gradient, factor))
+    block.module.get_submodule("conv1").register_forward_hook(partial(_scale_gradient, factor))
 
 
 def linearise(model: Classifier, start: str | None, scale: float) -> None:

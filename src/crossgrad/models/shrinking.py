@@ -13,13 +13,17 @@ def allowed_to_shrink(member: Prepared, share: float, example: Tensor) -> Prepar
     model = member.model
     own = model.info.size or (example.shape[2], example.shape[3])
     model.shrink = share
-    try:
-        with torch.no_grad():
-            logits = member(example.new_full((1, example.shape[1], *model.shrunk(own)), 0.5))
-        fits = logits.shape == (1, model.info.classes) and bool(logits.isfinite().all())
-    # Networks refuse a size in many ways: assertions, shape errors and exceptions of their own.
-    except Exception:
-        fits = False
-    if not fits or model.shrunk(own) == own:
+    size = model.shrunk(own)
+    if size == own or not _takes(member, (1, example.shape[1], *size), example):
         model.shrink = 1.0
     return replace(member, bytes_per_row=round(member.bytes_per_row * model.shrink**2))
+
+
+def _takes(member: Prepared, shape: tuple[int, ...], like: Tensor) -> bool:
+    try:
+        with torch.no_grad():
+            logits = member(like.new_full(shape, 0.5))
+        return logits.shape == (1, member.model.info.classes) and bool(logits.isfinite().all())
+    # Networks refuse a size in many ways: assertions, shape errors and exceptions of their own.
+    except Exception:
+        return False
